@@ -1,0 +1,84 @@
+"""Boxes: rectangular parts of an N-d array, and grids of them."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+Shape = tuple[int, ...]
+Box = tuple[slice, ...]
+"""One slice an axis, each with an explicit start and stop and no step."""
+
+
+def whole(shape: Sequence[int]) -> Box:
+    return tuple(slice(0, size) for size in shape)
+
+
+def shape_of(box: Box) -> Shape:
+    return tuple(part.stop - part.start for part in box)
+
+
+def overlap(a: Box, b: Box) -> Box | None:
+    """What two boxes share, if anything."""
+    shared = tuple(slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in zip(a, b, strict=True))
+    return shared if all(part.start < part.stop for part in shared) else None
+
+
+def within(inner: Box, outer: Box) -> Box:
+    """`inner`, counted from the corner of `outer`."""
+    return tuple(slice(p.start - q.start, p.stop - q.start) for p, q in zip(inner, outer, strict=True))
+
+
+def grow(unit: Sequence[int], shape: Sequence[int], axes: Sequence[int], elements: int) -> Shape:
+    """The largest multiple of `unit` within `elements` (at least `unit`), grown along `axes`, the last first."""
+    tile = [max(1, min(step, size)) for step, size in zip(unit, shape, strict=True)]
+    for axis in reversed(axes):
+        tile[axis] = max(1, min(shape[axis], tile[axis] * max(1, elements // math.prod(tile))))
+        if tile[axis] < shape[axis]:
+            break
+    return tuple(tile)
+
+
+@dataclass(frozen=True)
+class Grid(Sequence[Box]):
+    """The tiles that cover a box, made on demand. Cuts fall where `index + phase` is a multiple of `tile`."""
+
+    box: Box
+    tile: Shape
+    phase: Shape = ()
+    order: Shape = ()
+    """The axes, from the one that changes least often to the one that changes most. C order by default."""
+
+    def cuts(self, axis: int) -> range:
+        """Where the tiles start along an axis; the first may start before the box."""
+        part, step = self.box[axis], self.tile[axis]
+        lead = (part.start + (self.phase[axis] if self.phase else 0)) % step
+        return range(part.start - lead, part.stop if part.stop > part.start else part.start - lead, step)
+
+    def _part(self, axis: int, start: int) -> slice:
+        return slice(max(start, self.box[axis].start), min(start + self.tile[axis], self.box[axis].stop))
+
+    def __len__(self) -> int:
+        return math.prod(len(self.cuts(axis)) for axis in range(len(self.box)))
+
+    def __getitem__(self, index: int) -> Box:  # type: ignore[override]
+        parts = list(self.box)
+        for axis in reversed(self.order or range(len(parts))):
+            cuts = self.cuts(axis)
+            index, position = divmod(index, len(cuts))
+            parts[axis] = self._part(axis, cuts[position])
+        if index:
+            raise IndexError(index)
+        return tuple(parts)
+
+    def __iter__(self) -> Iterator[Box]:
+        if self.order:
+            return (self[index] for index in range(len(self)))
+        return itertools.product(*([self._part(a, start) for start in self.cuts(a)] for a in range(len(self.box))))
+
+
+def locate(starts: Sequence[int], index: int) -> tuple[int, int]:
+    """Which of the stretches that begin at `starts` holds `index`, and where in it."""
+    which = bisect.bisect_right(starts, index) - 1
+    return which, index - starts[which]

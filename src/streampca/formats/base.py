@@ -1,0 +1,77 @@
+"""The contract that every format meets."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import Box, Shape
+from streampca.model import Coordinate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """What is known of an array without reading its values."""
+
+    name: str
+    """For messages: the path as the user gave it, and the dataset. Never a URL's secret part."""
+    shape: Shape
+    dtype: np.dtype[Any]
+    """Of the decoded values: a native integer or float type. Booleans are read as uint8, fill values as NaN."""
+    chunks: Shape
+    """What must be decoded whole to get one value. All ones where any value can be read alone."""
+    order: Shape
+    """The axes as stored, slowest first: (0, 1, ...) for C order."""
+    axes: tuple[str | None, ...]
+    """The name of each axis, where the file gives one."""
+    time: int | None = None
+    """The axis that the format itself says is time."""
+    location: str | None = None
+    """The absolute path, or the URL less its secret part, that opens it again. None for an array in memory."""
+    dataset: str | None = None
+    members: tuple[str, ...] = ()
+    """Other files that hold its values: a stack's frames, a virtual dataset's sources."""
+    geometry: Mapping[str, Any] = field(default_factory=dict)
+    """Strict JSON that places the other axes in space, so that maps can be exported."""
+    read_cost: float = 0.2e-9
+    """Roughly the seconds that one core takes for a decoded byte. Zero for a NumPy array in memory."""
+    read_memory: int = 0
+    """The bytes that one call of `read` may hold besides `out`, whatever the box."""
+    sequential: bool = False
+    """One stream: reading boxes in rising order along `order[0]` decodes it once, going back starts again."""
+    fill: float | None = None
+    """What is read where nothing has been written yet. None where the array cannot be sized ahead of its data."""
+
+
+class Array(ABC):
+    """A picklable description of an N-d array, not a handle. Any number of threads may read it at once."""
+
+    header: Header
+
+    @abstractmethod
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        """The decoded values in `box`: either `out`, filled, or a view that the caller must not change.
+
+        `out` has the box's shape and the header's dtype. It is fastest when laid out by `allocate`, but may be any
+        strided view. Damage raises `DataError`.
+        """
+
+    def stored(self, axis: int) -> NDArray[np.int64] | None:
+        """For each chunk position along `axis`, how many chunks are stored there. None if all of them are."""
+        return None
+
+    def coordinate(self, axis: int) -> Coordinate | None:
+        return None
+
+    def stamp(self) -> str | None:
+        """Sizes and times of change as they are now: while it stays the same, so do the values. None if unknown."""
+        return None
+
+
+def allocate(header: Header, shape: Shape, buffer: NDArray[np.uint8] | None = None) -> NDArray[Any]:
+    """An empty array of `shape`, laid out as the values are stored, in `buffer` if one is given."""
+    stored = np.ndarray([shape[axis] for axis in header.order], header.dtype, buffer)
+    return stored.transpose([header.order.index(axis) for axis in range(len(shape))])
