@@ -1,0 +1,88 @@
+"""Which format a path is in. A new format is one module with `open_file(path, dataset)`, and one line here."""
+
+import importlib
+import os
+import stat
+from types import ModuleType
+
+from streampca.errors import DataError
+from streampca.formats.base import Array
+from streampca.formats.files import COPY_AGAIN, explained, opened
+from streampca.formats.remote import is_url, public
+
+_FORMATS = {
+    "npy": (".npy",),
+    "npz": (".npz",),
+    "nifti": (".nii", ".nii.gz"),
+    "mgh": (".mgh", ".mgz", ".mgh.gz"),
+    "tiff": (".tif", ".tiff", ".btf", ".tf8"),
+    "hdf5": (".h5", ".hdf5", ".he5", ".nwb"),
+}
+"""Each module's extensions. Folders and URLs are Zarr, and HDF5 is also known by its signature."""
+
+_NOT_READ = {
+    (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".xls", ".xlsx", ".parquet", ".feather"): (
+        "a table, which streampca does not read from a file: load it with pandas and pass the DataFrame, "
+        "or save its numbers with numpy.save"
+    ),
+    (".nc", ".cdf"): "not netCDF-4, and streampca does not read netCDF-3: convert it with `nccopy -k nc4 IN OUT`",
+    (".mat",): "not a MATLAB v7.3 file, and streampca reads no older kind: save it again with save(..., '-v7.3')",
+    (".mtx",): "a sparse matrix, and streampca reads dense arrays: use scikit-learn's PCA, which takes sparse ones",
+    (".hdr", ".img"): "half of an Analyze or NIfTI pair: join the two with `nib-convert IN.img OUT.nii`",
+}
+_UNKNOWN = (
+    "not in a format that streampca reads (HDF5, NWB, netCDF-4, MATLAB v7.3, Zarr, .npy, .npz, NIfTI, CIFTI, MGH, "
+    "TIFF). If it is headerless binary, give its type and shape with `raw`, as in int16:-1,385"
+)
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def open_path(path: str, *, dataset: str | None = None, raw: str | None = None) -> Array:
+    """The array at `path`. Formats that have no use for `dataset` or `raw` ignore them, as a model may replay both."""
+    module = _module(path, raw)
+    array: Array = module.open_file(path, raw if module.__name__.endswith(".raw") else dataset)
+    return array
+
+
+def list_arrays(path: str, *, raw: str | None = None) -> list[Array]:
+    """Every numeric array at `path`."""
+    module = _module(path, raw)
+    return list(module.list_arrays(path)) if hasattr(module, "list_arrays") else [open_path(path, raw=raw)]
+
+
+def _module(path: str, raw: str | None) -> ModuleType:
+    return importlib.import_module(f"streampca.formats.{_format(path, raw)}")
+
+
+def _format(path: str, raw: str | None) -> str:
+    if is_url(path):
+        if _by_extension(public(path)):
+            raise DataError(f"{public(path)}: only Zarr is read by URL; download this file first")
+        return "zarr"
+    with explained(path):
+        status = os.stat(path)
+    if stat.S_ISDIR(status.st_mode):
+        return "zarr"
+    if not stat.S_ISREG(status.st_mode):
+        raise DataError(f"{path} is a pipe or a device, which cannot be read twice: save it to a file first")
+    if not status.st_size:
+        raise DataError(f"{path} is empty (0 bytes): {COPY_AGAIN}")
+    known = _by_extension(path)
+    # Only a file with no other claim is searched to its end for a long user block.
+    if _is_hdf5(path, status.st_size if known is None else 1024):
+        return "hdf5"
+    if known or raw is not None:
+        return known or "raw"
+    reason = next((reason for endings, reason in _NOT_READ.items() if path.lower().endswith(endings)), _UNKNOWN)
+    raise DataError(f"{path} is {reason}")
+
+
+def _by_extension(path: str) -> str | None:
+    return next((module for module, endings in _FORMATS.items() if path.lower().endswith(endings)), None)
+
+
+def _is_hdf5(path: str, limit: int) -> bool:
+    """Whether the signature is at byte 0, or after a user block of 512, 1024, 2048... bytes."""
+    offsets = (0, *(1 << power for power in range(9, (limit - 1).bit_length())))
+    with opened(path, path) as descriptor:
+        return any(os.pread(descriptor, len(_HDF5_SIGNATURE), offset) == _HDF5_SIGNATURE for offset in offsets)

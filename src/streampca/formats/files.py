@@ -1,0 +1,52 @@
+"""What the formats in local files share: their errors and their stamps."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from streampca.errors import DataError, InputNotFoundError, StreamPCAError
+
+COPY_AGAIN = "copy it again, or wait until it has been written"
+
+
+@contextmanager
+def explained(name: str, *signs_of_damage: type[Exception]) -> Iterator[None]:
+    """Turn the system's errors, and those by which a library reports a bad file, into one message."""
+    try:
+        yield
+    except (StreamPCAError, MemoryError):
+        raise
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputNotFoundError(f"{name}: no such file or folder; check the path") from None
+    except EOFError as error:
+        raise DataError(f"{name} is truncated ({error}): {COPY_AGAIN}") from error
+    except (OSError, *signs_of_damage) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise DataError(f"{name} cannot be read ({error.strerror}): check its permissions and its disk") from error
+        raise DataError(f"{name} is damaged ({error}): {COPY_AGAIN}") from error
+
+
+@contextmanager
+def opened(location: str, name: str) -> Iterator[int]:
+    """A descriptor for one read. None is kept between reads, so any number of files can be inputs."""
+    with explained(name):
+        descriptor = os.open(location, os.O_RDONLY)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+def check_length(name: str, needed: int, present: int) -> None:
+    if present < needed:
+        raise DataError(
+            f"{name} is truncated: its header describes {needed:,} bytes, but it holds {present:,}; {COPY_AGAIN}"
+        )
+
+
+def stamp_of(location: str) -> str | None:
+    try:
+        status = os.stat(location)
+    except OSError:
+        return None
+    return f"{status.st_size}:{status.st_mtime_ns}"

@@ -1,0 +1,102 @@
+"""Several arrays, each one time point of a new leading axis."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import Box
+from streampca.errors import DataError
+from streampca.formats.base import Array, Header, allocate
+from streampca.formats.geometry import same_geometry
+from streampca.model import Coordinate
+
+
+class Paged(Array):
+    """An array of images, whose pages are time unless the file says what else is."""
+
+    single_image: bool
+    page_axis: str
+    """What the pages are called where they turn out not to be time."""
+    names_time: bool
+
+
+def is_single_image(array: Array) -> bool:
+    return isinstance(array, Paged) and array.single_image
+
+
+def names_no_time(array: Array) -> bool:
+    """Whether `array` has several pages, and no metadata that says which of them are time."""
+    return isinstance(array, Paged) and not array.single_image and not array.names_time
+
+
+class Stack(Array):
+    def __init__(self, frames: Sequence[Array]) -> None:
+        self._frames = list(frames)
+        headers = [frame.header for frame in frames]
+        first = headers[0]
+        for header in headers[1:]:
+            _check_agreement(first, header)
+        dtypes = {header.dtype for header in headers}
+        self.header = replace(
+            first,
+            name=first.name if len(headers) == 1 else f"{first.name} to {headers[-1].name}",
+            shape=(len(headers), *first.shape),
+            dtype=np.result_type(*dtypes),
+            chunks=(1, *(first.shape if first.sequential else first.chunks)),
+            order=(0, *(axis + 1 for axis in first.order)),
+            axes=("time", *_axes_within_frame(frames[0])),
+            time=0,
+            members=tuple(file for header in headers if header.location for file in (header.location, *header.members)),
+            read_cost=max(header.read_cost for header in headers),
+            read_memory=max(header.read_memory for header in headers)
+            + (8 * int(np.prod(first.shape)) if len(dtypes) > 1 else 0),
+            sequential=False,
+            fill=None,
+        )
+
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        for position, frame in enumerate(self._frames[box[0]]):
+            target = out[position, ...]
+            values = frame.read(
+                box[1:], target if frame.header.dtype == out.dtype else allocate(frame.header, target.shape)
+            )
+            if values is not target:
+                target[...] = values
+        return out
+
+    def coordinate(self, axis: int) -> Coordinate | None:
+        return self._frames[0].coordinate(axis - 1) if axis else None
+
+    def stamp(self) -> str | None:
+        stamps = [frame.stamp() for frame in self._frames]
+        return None if None in stamps else hashlib.sha256(repr(stamps).encode()).hexdigest()
+
+
+def stack(arrays: Sequence[Array]) -> Array:
+    """The arrays as the time points of one array."""
+    return Stack(arrays)
+
+
+def _axes_within_frame(frame: Array) -> list[str | None]:
+    """A frame's axes, none of which is time any longer."""
+    pages = frame.page_axis if isinstance(frame, Paged) and not frame.names_time else None
+    return [
+        pages if axis == frame.header.time or name in ("t", "time") else name
+        for axis, name in enumerate(frame.header.axes)
+    ]
+
+
+def _check_agreement(first: Header, other: Header) -> None:
+    if other.shape != first.shape:
+        raise DataError(
+            f"{other.name} has the shape {other.shape}, but {first.name} has {first.shape}: "
+            "the time points of a stack must share a shape; leave out the files that do not belong"
+        )
+    if not same_geometry(first.geometry, other.geometry):
+        raise DataError(
+            f"{other.name} lies elsewhere in space than {first.name}: resample the time points to one grid first"
+        )
