@@ -1,0 +1,1 @@
+"""Seeded inputs, their files and their float64 answers."""

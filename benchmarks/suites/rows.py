@@ -1,0 +1,24 @@
+"""Short ways to write a row. Keywords other than the row's own go to the job."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from benchmarks.cases import Row
+from benchmarks.data.recording import Recording
+
+US = "streampca"
+FLOOR = "floor"
+INCREMENTAL = "scikit-learn IncrementalPCA"
+NUMPY_LOOP = "NumPy float64 loop"
+
+
+def _row(role: str, label: str, job: Callable[..., Any], data: Recording | None, **keywords: Any) -> Row:
+    own = {name: keywords.pop(name) for name in ("k", "warm_up", "cold", "races") if name in keywords}
+    return Row(label, role, partial(job, **keywords), data, **own)
+
+
+our = partial(_row, "ours")
+command = partial(_row, "ours", warm_up=False)
+floor = partial(_row, "floor")
+peer = partial(_row, "peer")
