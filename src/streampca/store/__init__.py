@@ -1,0 +1,1 @@
+"""Models, outputs and checkpoints on disk: written whole or not at all, and checked when read."""

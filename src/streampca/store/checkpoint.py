@@ -1,0 +1,83 @@
+"""The partial results from which a killed fit resumes."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from streampca.errors import OutputExistsError
+from streampca.store.bundle import Bundle
+from streampca.store.disk import AnyPath, discard, explained, opened, read_file, resolve, write_file
+from streampca.store.layout import read_bundle, write_bundle
+from streampca.store.swap import current, remove, staged
+from streampca.store.zarr_chunks import DamageError
+from streampca.version import __version__
+
+_MARKER = "streampca-checkpoints"
+"""The file that marks the folder as ours. It holds a digest of the key."""
+
+
+class Checkpoints:
+    """Named sets of arrays in the folder `path` (`MODEL.partial`), valid only for the job that `key` describes."""
+
+    def __init__(self, path: AnyPath, key: str) -> None:
+        self._name, self._folder = os.fspath(path), resolve(path)
+        self._key = _digest(f"{__version__} {key}")  # another version may mean something else by the same arrays
+        self.stale = self._key_on_disk() not in (None, self._key)
+        """Whether another job's checkpoints were found. The first `load` or `save` discards them."""
+
+    def load(self, name: str) -> dict[str, NDArray[Any]] | None:
+        """What was last saved under `name` for this key, unless it is damaged."""
+        if not self._is_ready() or not (place := current(self._entry(name))):
+            return None
+        with suppress(OSError, EOFError, DamageError), opened(place) as root:
+            bundle = read_bundle(root)[0]
+            if bundle.record == {"key": self._key, "name": name}:
+                return dict(bundle.private)
+        discard(place)
+        return None
+
+    def save(self, name: str, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Replace the entry `name`. After a failure or a kill, the earlier one is still there."""
+        with explained("write", self._name):
+            if not self._is_ready():
+                with staged(self._name) as new:
+                    os.mkdir(new)
+                    write_file(new / _MARKER, self._key.encode())
+            with staged(self._entry(name)) as new:
+                write_bundle(new, Bundle({}, {}, arrays, {"key": self._key, "name": name}), "checkpoint")
+
+    def clear(self) -> None:
+        """Remove the folder, whichever job of ours wrote it."""
+        self._key_on_disk()  # refuses a folder that is not ours
+        if self._folder.parent.is_dir():
+            remove(self._name)
+
+    def _entry(self, name: str) -> Path:
+        return self._folder / _digest(name)
+
+    def _is_ready(self) -> bool:
+        """Whether the folder is there for this key. One for another key is removed."""
+        key = self._key_on_disk()
+        if key not in (None, self._key):
+            remove(self._name)
+        return key == self._key
+
+    def _key_on_disk(self) -> str | None:
+        with explained("read", self._name):
+            if not self._folder.exists():
+                return None
+            if not (self._folder / _MARKER).is_file():
+                raise OutputExistsError(
+                    f"{self._name} is where checkpoints go, but it exists and streampca did not write it: "
+                    "move it or choose another output"
+                )
+            return read_file(self._folder / _MARKER).decode(errors="replace")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]

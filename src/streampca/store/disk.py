@@ -1,0 +1,114 @@
+"""File operations that the whole store shares, and what their failures mean to a user."""
+
+import errno
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from streampca.errors import StoreError, StreamPCAError, UsageError
+from streampca.formats.flat import write_from
+
+AnyPath = str | os.PathLike[str]
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+_LONGEST_NAME = 200  # bytes; filesystems allow 255, and a sibling's name adds a prefix
+_REMEDIES = {
+    errno.ENOSPC: "free some space or choose another disk",
+    errno.EDQUOT: "free some of your quota or choose another disk",
+    errno.EFBIG: "raise the limit on file size or choose another disk",
+    errno.EACCES: "check its permissions and those of its folder",
+    errno.EPERM: "check its permissions and those of its folder",
+    errno.EROFS: "choose a folder that you can write to",
+    errno.ENOENT: "check that its folder exists",
+    errno.ENOTDIR: "check that its folder exists",
+    errno.ENAMETOOLONG: "choose a shorter name",
+    errno.EBUSY: "a mount point cannot be replaced, so choose a path inside it",
+}
+
+
+def resolve(path: AnyPath) -> Path:
+    """The absolute path behind any symbolic links, so that every spelling of it names one lock and one output."""
+    if url := _URL.match(os.fspath(path)):  # the rest of a URL may hold a secret
+        raise UsageError(f"models and outputs must be local paths, not {url[1]}:// URLs: use a local copy")
+    if not os.fspath(path):
+        raise UsageError("the path of a model or an output is empty: give it a name")
+    return Path(os.path.realpath(path))
+
+
+def sibling(path: Path, role: str) -> Path:
+    """A hidden name beside `path`, with the same extensions."""
+    name = os.fsencode(path.name)
+    tail = path.name if len(name) <= _LONGEST_NAME else hashlib.sha256(name).hexdigest()[:16] + path.name[-32:]
+    return path.parent / f".streampca-{role}-{tail}"
+
+
+@contextmanager
+def explained(verb: str, path: AnyPath) -> Iterator[None]:
+    """Turn what the operating system raises into one message with the file, the cause and the remedy."""
+    try:
+        yield
+    except StreamPCAError:
+        raise
+    except OSError as error:
+        cause = os.strerror(error.errno).lower() if error.errno else str(error)
+        remedy = _REMEDIES.get(error.errno or 0, "check the disk and try again")
+        raise StoreError(f"cannot {verb} {os.fspath(path)}: {cause}; {remedy}") from error
+
+
+@contextmanager
+def opened(path: AnyPath, flags: int = os.O_RDONLY, folder: int | None = None) -> Iterator[int]:
+    """A descriptor for `path`, which may be relative to the open `folder`."""
+    descriptor = os.open(path, flags, 0o666, dir_fd=folder)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def read_file(path: AnyPath, folder: int | None = None) -> bytes:
+    with opened(path, folder=folder) as descriptor, open(descriptor, "rb", closefd=False) as file:
+        return file.read()
+
+
+def write_file(path: Path, content: bytes) -> None:
+    with opened(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as descriptor:
+        write_from(descriptor, 0, memoryview(content))
+
+
+def start_writeback(descriptor: int, offset: int = 0, length: int = 0) -> None:
+    """Have the disk work while we compute, so that the last fsync has little left to do."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, offset, length, os.POSIX_FADV_DONTNEED)
+
+
+def sync(path: AnyPath) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    with opened(path) as descriptor:
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network filesystems cannot sync a folder
+                raise
+
+
+def sync_tree(path: AnyPath) -> None:
+    if os.path.isdir(path):
+        with os.scandir(path) as entries:
+            for entry in entries:
+                sync_tree(entry.path)
+    sync(path)
+
+
+def discard(path: Path) -> None:
+    """Remove a file or folder of ours as far as we can. What stays is in nobody's way, and is tried again later."""
+    with suppress(OSError):
+        if path.is_symlink() or not path.is_dir():
+            os.unlink(path)
+        else:
+            shutil.rmtree(path, ignore_errors=True)
+            shutil.rmtree(path, ignore_errors=True)  # a worker that had not yet stopped may have added a file

@@ -1,0 +1,110 @@
+"""Replacing a file or a folder in one step.
+
+The new one is built under a hidden name beside the old, synced, and renamed. A folder cannot be renamed over another,
+so the two are exchanged. Where the filesystem cannot do that (NFS), the old one is first moved aside; until the second
+rename it still counts as the current one, and if that rename never comes, it is moved back.
+"""
+
+import ctypes
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from streampca.store.disk import AnyPath, discard, explained, resolve, sibling, sync, sync_tree
+from streampca.store.lock import locked
+
+_LEFTOVER = re.compile(r"\.streampca-((?:new|old)-[0-9a-f]{8})-")
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # macOS's RENAME_SWAP is 2 as well
+
+
+@contextmanager
+def staged(path: AnyPath) -> Iterator[Path]:
+    """Yield a path at which to build a file or folder. It becomes `path` on success, and is removed on failure."""
+    target = resolve(path)
+    with locked(path):
+        with explained("write", path):
+            tidy(target)
+        new, old = _fresh_names(target)
+        try:
+            yield new
+            with explained("write", path):
+                _install(new, target, old)
+        finally:
+            with suppress(OSError):
+                tidy(target)
+
+
+def current(target: Path) -> Path | None:
+    """Where the contents of `target` are now, if anywhere."""
+    for _ in range(3):  # a writer may finish its two renames while we look
+        if os.path.exists(target):
+            return target
+        with suppress(OSError):
+            leftovers = _leftovers(target)
+            for role, path in leftovers.items():
+                if role.startswith("old") and role.replace("old", "new") in leftovers:
+                    return path
+    return None
+
+
+def tidy(target: Path) -> None:
+    """Undo a replacement that stopped halfway, and remove what writers left. The caller holds the lock."""
+    if leftovers := _leftovers(target):
+        if (place := current(target)) not in (None, target):
+            os.rename(str(place), target)
+        for path in leftovers.values():
+            discard(path)
+
+
+def remove(path: AnyPath) -> None:
+    """Remove a folder so that no part of it is ever seen alone."""
+    target = resolve(path)
+    with locked(path), explained("remove", path):
+        tidy(target)
+        if target.exists():
+            os.rename(target, _fresh_names(target)[0])
+            tidy(target)
+
+
+def exchange(a: Path, b: Path) -> bool:
+    """Swap two paths atomically, if the system and the filesystem can. Python has no call for it."""
+    system, first, second = ctypes.CDLL(None), os.fsencode(a), os.fsencode(b)
+    if hasattr(system, "renameat2"):
+        return not system.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE)
+    return hasattr(system, "renamex_np") and not system.renamex_np(first, second, _RENAME_EXCHANGE)
+
+
+def _install(new: Path, target: Path, old: Path) -> None:
+    exists = target.exists()
+    if exists and new.is_dir() == target.is_dir():
+        with suppress(PermissionError):  # some filesystems have no modes
+            shutil.copymode(target, new)
+    sync_tree(new)
+    overwrites = exists and not new.is_dir() and not target.is_dir()
+    exchanged = exists and not overwrites and exchange(new, target)
+    if not exchanged:
+        if exists and not overwrites:
+            os.rename(target, old)
+        os.replace(new, target)
+    try:
+        sync(target.parent)
+    except OSError:  # we are about to report a failure, so go back where that is possible
+        if exchanged:
+            exchange(new, target)
+        elif not overwrites:
+            os.rename(target, new)
+        raise
+
+
+def _fresh_names(target: Path) -> tuple[Path, Path]:
+    """Never the same twice, so that a worker that outlives a killed run cannot write into the next one's output."""
+    run = os.urandom(4).hex()
+    return sibling(target, f"new-{run}"), sibling(target, f"old-{run}")
+
+
+def _leftovers(target: Path) -> dict[str, Path]:
+    matches = filter(None, map(_LEFTOVER.match, os.listdir(target.parent)))
+    return {m[1]: target.parent / m.string for m in matches if sibling(target, m[1]).name == m.string}
