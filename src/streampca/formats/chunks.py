@@ -1,0 +1,215 @@
+"""Boxes of an array that is stored as a regular grid of chunks, whichever format holds them."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import Box, Grid, Shape, grow, within
+from streampca.errors import DataError, StreamPCAError
+from streampca.formats import flat
+from streampca.formats.base import Header
+from streampca.formats.codecs import DAMAGE, Bytes, Codecs, check_size, scratch
+
+Position = tuple[int, ...]
+"""A chunk's place in the grid."""
+Extent = tuple[int, int, int]
+"""Bytes not yet read: an open descriptor, an offset and a size."""
+Chunk = tuple[Position, Extent | Bytes | None, Codecs]
+"""A chunk as it is stored; None if it is not."""
+
+PLAIN = Codecs()
+MAX_POSITIONS = 1 << 24
+"""The longest list that is made from a header's word alone."""
+_SMALL_BYTES = 64 << 10  # cheaper to read whole, into a new object, than to be clever about
+_LARGE_BYTES = 4 << 20
+_LIBRARY_TILE_BYTES = 4 << 20
+_LIBRARY_TILE_CHUNKS = 256  # the libraries keep kilobytes for each chunk of a request
+_BOOKKEEPING_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How an array is cut into chunks, and what one holds."""
+
+    shape: Shape
+    chunk: Shape
+    dtype: np.dtype[Any]
+    """As stored."""
+    fill: Any
+    order: Shape
+    """The axes within a chunk, slowest first."""
+    codecs: Codecs | None
+    """None if only the format's library can decode a chunk."""
+
+    @property
+    def grid(self) -> Shape:
+        return tuple(-(-size // step) for size, step in zip(self.shape, self.chunk, strict=True))
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunk) * self.dtype.itemsize
+
+    def ranges(self, box: Box) -> list[range]:
+        """The positions of the chunks that `box` touches, along each axis."""
+        return [range(p.start // step, -(-p.stop // step)) for p, step in zip(box, self.chunk, strict=True)]
+
+    def library_tile(self) -> Shape:
+        """The most that a library is asked for at once."""
+        elements = _LIBRARY_TILE_BYTES // self.dtype.itemsize
+        if math.prod(self.chunk) > 1:
+            elements = min(elements, _LIBRARY_TILE_CHUNKS * math.prod(self.chunk))
+        return grow(self.chunk, self.shape, self.order, elements)
+
+    def header(self, name: str, *, seekable: bool = True, **known: Any) -> Header:
+        """The header of an array so stored. `seekable` says that chunks come as extents, to be read in part."""
+        if math.prod(self.shape) >= 1 << 62:
+            raise DataError(f"{name}: its header claims the impossible shape {self.shape}; restore it from a copy")
+        unit = tuple(max(1, min(step, size)) for step, size in zip(self.chunk, self.shape, strict=True))
+        if self.codecs is None:
+            cost = 4e-9 + 200e-6 / self.chunk_bytes * (math.prod(unit) > 1)
+            memory = 2 * math.prod(self.library_tile()) * self.dtype.itemsize
+            memory += 3 * max(self.chunk_bytes, _LIBRARY_TILE_BYTES)
+        else:
+            cost = self.codecs.cost + (10e-6 if self.codecs.compressor else 4e-6) / self.chunk_bytes
+            memory = (2 + self.codecs.copies) * self.chunk_bytes
+        if self.codecs == PLAIN and seekable:
+            memory = flat.STAGING_BYTES
+            large = self.chunk_bytes >= _LARGE_BYTES and max(self.shape) <= MAX_POSITIONS
+            if large or math.prod(self.grid) <= 1:
+                unit, cost = (1,) * len(unit), PLAIN.cost
+        return Header(
+            name=name,
+            shape=self.shape,
+            dtype=native(self.dtype),
+            chunks=unit,
+            order=self.order,
+            axes=(None,) * len(unit),
+            read_cost=cost,
+            read_memory=memory + _BOOKKEEPING_BYTES,
+            **{"fill": float(self.fill), **known},
+        )
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type that values stored as `dtype` are read as."""
+    return np.dtype(f"{'u' if dtype.kind == 'b' else dtype.kind}{min(dtype.itemsize, 8)}")
+
+
+def load(stored: Extent | Bytes) -> Bytes:
+    """The bytes themselves, valid until this thread loads again."""
+    if type(stored) is not tuple:
+        return stored
+    descriptor, offset, size = stored
+    if size <= _SMALL_BYTES and len(data := os.pread(descriptor, size, offset)) == size:
+        return data
+    if offset + size > (end := os.fstat(descriptor).st_size):  # before allocating what a damaged index asks for
+        raise EOFError(f"the file ends at byte {end:,}, before its data does")
+    buffer = scratch("stored", size).data
+    flat.read_into(descriptor, offset, buffer)
+    return buffer
+
+
+def assemble(name: str, layout: Layout, chunks: Iterable[Chunk], box: Box, out: NDArray[Any]) -> None:
+    """Decode `chunks`, which are those that `box` touches in any order, into `out`, casting if needed."""
+    order, size = layout.order, layout.chunk_bytes
+    dtype = native(layout.dtype) if layout.dtype.kind == "b" else layout.dtype
+    stored_shape = [layout.chunk[axis] for axis in order]
+    inverse = sorted(range(len(order)), key=order.__getitem__)
+    cuts = [_Cuts(part, step) for part, step in zip(box, layout.chunk, strict=True)]
+    parts = [_Cuts(part, step, in_chunk=True) for part, step in zip(box, layout.chunk, strict=True)]
+    corner = out[tuple(slice(step) for step in layout.chunk)].transpose(order)
+    in_place = size > _SMALL_BYTES and out.dtype == dtype and corner.flags.c_contiguous
+    spare: NDArray[np.uint8] | None = None
+
+    for position, stored, codecs in chunks:
+        destination = out[tuple(map(getitem, cuts, position))]
+        if stored is None:
+            destination[...] = layout.fill
+            continue
+        try:
+            if size > _SMALL_BYTES and type(stored) is tuple and codecs == PLAIN:
+                check_size(stored[2], size)
+                part = tuple(parts[axis][position[axis]] for axis in order)
+                flat.read_box(stored[0], stored[1], tuple(stored_shape), dtype, part, destination.transpose(order))
+                continue
+            direct = in_place and destination.nbytes == size
+            if direct:
+                target = destination.transpose(order).reshape(-1).view(np.uint8)
+            else:
+                target = spare = scratch("decoded", size) if spare is None else spare
+            decoded = codecs.decode(load(stored), target)
+        except (*DAMAGE, MemoryError) as error:
+            raise damaged(name, f"chunk {position}", error) from error
+        if not (direct and decoded is target):
+            values = np.ndarray(stored_shape, dtype, decoded).transpose(inverse)
+            destination[...] = values[tuple(map(getitem, parts, position))]
+            del values
+        del decoded  # or two chunks would be alive while the next is decoded
+
+
+class _Cuts(dict[int, slice]):
+    """Along one axis, what a box shares with the chunk at each position, counted from the box or from the chunk."""
+
+    def __init__(self, part: slice, step: int, in_chunk: bool = False) -> None:
+        self.part, self.step, self.in_chunk = part, step, in_chunk
+
+    def __missing__(self, position: int) -> slice:
+        if len(self) > 1024:  # memory must not grow with the box
+            self.clear()
+        start = position * self.step
+        origin = start if self.in_chunk else self.part.start
+        cut = slice(max(start, self.part.start) - origin, min(start + self.step, self.part.stop) - origin)
+        self[position] = cut
+        return cut
+
+
+def read_through_library(
+    name: str, layout: Layout, get: Callable[[Box], Any], box: Box, out: NDArray[Any], tile: Shape | None = None
+) -> None:
+    """Fill `out` by asking a library for a few chunks at a time, since it allocates all that it is asked for."""
+    for part in Grid(box, tile or layout.library_tile()):
+        try:
+            out[within(part, box)] = get(part)
+        except StreamPCAError:
+            raise
+        except Exception as error:  # each codec has exceptions of its own
+            if tile is None and math.prod(layout.chunk) > 1:  # the libraries do not say which chunk it was
+                read_through_library(name, layout, get, part, out[within(part, box)], layout.chunk)
+            position = tuple(touched.start for touched in layout.ranges(part))
+            raise damaged(name, f"chunk {position}", error) from error
+
+
+def damaged(name: str, place: str, cause: object) -> DataError:
+    return DataError(f"{name}: {place} is damaged: {cause}. Restore it from a copy, or wait until it is fully written")
+
+
+def count_stored(header: Header, layout: Layout, positions: NDArray[np.int64], axis: int) -> NDArray[np.int64] | None:
+    """`Array.stored`, given the positions, (count, axes), of the chunks that exist."""
+    positions = positions[(positions < layout.grid).all(axis=1)]  # a writer may be ahead of the header that we read
+    if len(positions) == math.prod(layout.grid):
+        return None
+    counts = zero_counts(header, axis)
+    by_chunk = np.bincount(positions[:, axis], minlength=layout.grid[axis])
+    if len(by_chunk) == len(counts):
+        return by_chunk
+    return by_chunk[np.arange(len(counts)) // layout.chunk[axis]]  # the header offers chunks of one value
+
+
+def zero_counts(header: Header, axis: int) -> NDArray[np.int64]:
+    length = -(-header.shape[axis] // header.chunks[axis])
+    if length > MAX_POSITIONS:
+        raise DataError(
+            f"{header.name}: its header claims the shape {header.shape}, but not all of that is stored. "
+            "Resize it to what has been written"
+        )
+    return np.zeros(length, np.int64)
+
+
+def as_positions(flat_positions: Sequence[int], layout: Layout) -> NDArray[np.int64]:
+    return np.asarray(flat_positions, np.int64).reshape(-1, len(layout.shape))

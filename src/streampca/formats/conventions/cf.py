@@ -1,0 +1,112 @@
+"""The CF conventions of netCDF and xarray: packed and missing values, named dimensions and their coordinates."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.formats.base import Array
+from streampca.formats.chunks import native
+from streampca.formats.conventions.decoded import Decoded, Scaling, factor, unusable
+from streampca.formats.conventions.tree import REAL, Tree, Variable, plain, text
+from streampca.model import Coordinate
+
+_MISSING = ("_FillValue", "missing_value")
+_PACKING = (*_MISSING, "_Unsigned", "scale_factor", "add_offset")
+_REFERENCES = ("coordinates", "bounds", "climatology", "ancillary_variables", "cell_measures", "grid_mapping")
+# These would be wrong, or point at nothing, beside a decoded copy of the labels.
+_NOT_COPIED = (*_PACKING, *_REFERENCES, "CLASS", "NAME", "REFERENCE_LIST", "DIMENSION_LIST", "DIMENSION_LABELS")
+
+
+def interpret(tree: Tree, variable: Variable) -> Array:
+    raw = tree.raw(variable)
+    dimensions = tree.dimensions(variable)
+    labels, times = {}, []
+    for axis, (_, path) in enumerate(dimensions):
+        scale = tree.variable(path) if path else None
+        if scale and scale.shape == variable.shape[axis : axis + 1] and scale.kind in (REAL, "text"):
+            labels[axis] = labeller(tree, scale)
+            if text(scale.attrs.get("axis")) == "T" or " since " in text(scale.attrs.get("units")):
+                times.append(axis)
+    return Decoded(
+        raw,
+        scaling(raw.header.name, raw.header.dtype, variable.attrs),
+        labels,
+        axes=tuple(name for name, _ in dimensions),
+        time=times[0] if len(times) == 1 else None,
+    )
+
+
+def without_auxiliaries(tree: Tree, variables: list[Variable]) -> list[Variable]:
+    """Those that are not there to describe another: coordinates, bounds, quality flags."""
+    named = {v.sibling(word) for v in variables for key in _REFERENCES for word in text(v.attrs.get(key)).split()}
+    for group in {variable.group for variable in variables}:  # where xarray lists coordinates that no variable uses
+        listed = text((tree.group_attrs(group) or {}).get("coordinates")).split()
+        named.update(f"{group}/{word}".lstrip("/") for word in listed)
+    return [
+        variable
+        for variable in variables
+        if variable.path not in named
+        and not (len(variable.shape) == 1 and tree.dimensions(variable)[0][1] == variable.path)
+    ]
+
+
+def scaling(name: str, stored: np.dtype[Any], attrs: Mapping[str, Any]) -> Scaling | None:
+    """What gives the values that xarray gives. None if they are the stored ones."""
+    scale, offset = factor(name, attrs, "scale_factor"), factor(name, attrs, "add_offset")
+    kind = {("i", "true"): "u", ("u", "false"): "i"}.get((stored.kind, text(attrs.get("_Unsigned")).lower()))
+    meant = np.dtype(f"{kind}{stored.itemsize}") if kind else None
+    missing: list[Any] = []
+    for key in _MISSING:
+        values = np.ravel(attrs.get(key, []))
+        if values.dtype.kind not in "biuf":
+            raise unusable(name, f"its {key} is {plain(attrs[key])!r}, not a number")
+        values = values[~np.isnan(values)]
+        with np.errstate(over="ignore"):
+            missing.extend(values.astype(meant or stored) if meant or stored.kind == "f" else values)
+    if scale is None and offset is None and not missing:
+        return Scaling(meant, meant) if meant else None
+    dtype = _float_type(stored, scale, offset)
+    return Scaling(dtype, meant, tuple(np.array(missing).astype(dtype)), scale, offset)
+
+
+def _float_type(stored: np.dtype[Any], scale: NDArray[Any] | None, offset: NDArray[Any] | None) -> np.dtype[Any]:
+    """xarray's choice, since the rounding of the values follows from it."""
+    if scale is None:
+        single = offset is None and stored.itemsize <= (4 if stored.kind == "f" else 2)
+    elif offset is None:
+        single = native(scale.dtype) == np.float32
+    else:
+        wide_integers = stored.kind != "f" and stored.itemsize == 4
+        single = native(scale.dtype) == native(offset.dtype) == np.float32 and not wide_integers
+    return np.dtype(np.float32 if single else np.float64)
+
+
+def labeller(tree: Tree, scale: Variable) -> Callable[[], Coordinate]:
+    """A picklable call that reads `scale` as the labels of an axis."""
+    packing = {key: scale.attrs[key] for key in _PACKING if key in scale.attrs}
+    attrs = {key: plain(scale.attrs[key]) for key in scale.attrs if key not in _NOT_COPIED and key[:1] != "_"}
+    strict = {key: value for key, value in attrs.items() if _is_strict_json(value)}
+    return functools.partial(_coordinate, tree.describe(scale.path), tree.loader(scale), packing, strict)
+
+
+def _coordinate(
+    name: str, load: Callable[[], NDArray[Any]], packing: Mapping[str, Any], attrs: Mapping[str, Any]
+) -> Coordinate:
+    values = load()
+    if values.dtype.kind not in "biuf":
+        return Coordinate(np.array(plain(values.tolist()), str), attrs)
+    values = values.astype(native(values.dtype))
+    packed = scaling(name, values.dtype, packing)
+    return Coordinate(packed.decode(values) if packed else values, attrs)
+
+
+def _is_strict_json(value: Any) -> bool:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return True

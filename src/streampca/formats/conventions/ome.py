@@ -1,0 +1,65 @@
+"""OME-Zarr 0.4 and 0.5: an image is a pyramid of arrays, described by the group above them."""
+
+import math
+import posixpath
+from collections.abc import Mapping
+from typing import Any
+
+from streampca.errors import DataError
+from streampca.formats.base import Array
+from streampca.formats.conventions.decoded import Decoded
+from streampca.formats.conventions.tree import Tree, Variable
+
+_Level = tuple[Mapping[str, Any], Mapping[str, Any]]
+"""A multiscale image, and one of its datasets."""
+
+
+def _levels(tree: Tree, group: str) -> dict[str, _Level]:
+    """The arrays of the pyramids that `group` describes, by path; in each, the highest resolution is first."""
+    attrs = tree.group_attrs(group) or {}
+    try:
+        images = attrs.get("ome", attrs).get("multiscales", [])
+        return {posixpath.join(group, level["path"]): (image, level) for image in images for level in image["datasets"]}
+    except (AttributeError, KeyError, TypeError):  # other conventions use the same words
+        return {}
+
+
+def full_resolutions(tree: Tree, group: str) -> list[str]:
+    return [path for path, (image, level) in _levels(tree, group).items() if level is image["datasets"][0]]
+
+
+def level_of(tree: Tree, variable: Variable) -> _Level | None:
+    group = variable.path
+    while group:
+        group = posixpath.dirname(group)
+        if level := _levels(tree, group).get(variable.path):
+            return level
+    return None
+
+
+def is_derived(tree: Tree, variable: Variable) -> bool:
+    """Whether it is a lower resolution, or a segmentation."""
+    found = level_of(tree, variable)
+    return found is not None and (found[1] is not found[0]["datasets"][0] or "labels" in variable.path.split("/"))
+
+
+def interpret(tree: Tree, variable: Variable, level: _Level) -> Array:
+    image, dataset = level
+    try:
+        # Version 0.3 has bare names, and earlier ones always these five axes.
+        axes = [{"name": axis} if isinstance(axis, str) else axis for axis in image.get("axes", "tczyx")]
+        names = tuple(str(axis["name"]) for axis, _ in zip(axes, variable.shape, strict=True))
+        steps = [*dataset.get("coordinateTransformations", []), *image.get("coordinateTransformations", [])]
+        scales = [step["scale"] for step in steps if "scale" in step]
+        spacing = {name: float(math.prod(scale[axis] for scale in scales)) for axis, name in enumerate(names)}
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise DataError(
+            f"{tree.describe(variable.path)}: the OME axes or scales do not match its shape {variable.shape}. "
+            "Correct the `multiscales` attribute"
+        ) from error
+    geometry = {
+        "spacing": {name: step for name, step in spacing.items() if scales and math.isfinite(step)},
+        "units": {name: str(axis["unit"]) for name, axis in zip(names, axes, strict=True) if axis.get("unit")},
+    }
+    time = next((index for index, axis in enumerate(axes) if axis.get("type") == "time"), None)
+    return Decoded(tree.raw(variable), axes=names, time=time, geometry=geometry)

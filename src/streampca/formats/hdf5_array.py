@@ -1,0 +1,144 @@
+"""The stored values of an HDF5 dataset."""
+
+import hashlib
+import itertools
+import math
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import Box
+from streampca.errors import DataError
+from streampca.formats.base import Array
+from streampca.formats.chunks import Chunk, assemble, count_stored, read_through_library, zero_counts
+from streampca.formats.hdf5_file import File, is_settled, stamp_of
+from streampca.formats.hdf5_layout import ChunkIndex, codecs_of, filter_ids, layout_of, load_plugins
+from streampca.formats.hdf5_sources import check_sources, mapped_boxes
+
+_FEW_CHUNKS = 256  # indexing these costs less than opening the file again
+_indexing = threading.Lock()
+
+
+class Hdf5Array(Array):
+    """Read by position in the file where the codecs are common ones, and through h5py otherwise."""
+
+    def __init__(self, file: File, path: str, handle: h5py.File, name: str) -> None:
+        dataset = handle[path]
+        self.file, self.path = file, path
+        self.filters = filter_ids(dataset)
+        sources = check_sources(name, dataset)
+        self.source_filters = tuple(sources.filters)
+        self.holder = file.location
+        if dataset.id.fileno != handle.id.fileno:  # reached by an external link
+            self.holder = os.path.abspath(dataset.file.filename)
+            sources.files[self.holder] = None
+        self.layout = layout_of(dataset, direct=file.location is not None and is_settled(handle))
+        if dataset.is_virtual and 0 < len(sources.chunk) <= dataset.ndim:
+            self.layout = replace(self.layout, chunk=(1,) * (dataset.ndim - len(sources.chunk)) + sources.chunk)
+        if self.layout.codecs is None:
+            load_plugins(name, self.source_filters)
+        self.header = self.layout.header(name, location=file.location, dataset=path, members=tuple(sources.files))
+        self.elsewhere = bool(dataset.is_virtual or dataset.external)
+        if not dataset.chunks and not dataset.is_virtual and dataset.id.get_storage_size():
+            self.header = replace(self.header, fill=None)
+        self._checked = self._members_stamp()
+        self._index: tuple[str, ChunkIndex] | None = None
+        if self.layout.codecs and self.holder and math.prod(self.layout.grid) <= _FEW_CHUNKS:
+            self._index = stamp_of(self.holder), ChunkIndex.read(dataset, self.layout)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_index": None}
+
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        if not out.size:
+            return out
+        if self.layout.codecs is None or self.holder is None:
+            load_plugins(self.header.name, self.source_filters)  # again, since this may be another process
+            with self.file.open() as handle:
+                read_through_library(self.header.name, self.layout, self._dataset(handle).__getitem__, box, out)
+            return out
+        with self.file.explained():
+            descriptor = os.open(self.holder, os.O_RDONLY)
+            try:
+                assemble(self.header.name, self.layout, self._chunks(descriptor, box), box, out)
+            finally:
+                os.close(descriptor)
+        return out
+
+    def stored(self, axis: int) -> NDArray[np.int64] | None:
+        if self.header.fill is None or 0 in self.header.shape:
+            return None
+        if self.layout.codecs and self.holder:
+            return count_stored(self.header, self.layout, self._current_index(self.holder).positions(), axis)
+        with self.file.open() as handle:
+            dataset = self._dataset(handle)
+            if dataset.is_virtual:
+                return self._count_mapped(mapped_boxes(dataset), axis)
+            if not dataset.chunks:
+                return None if dataset.id.get_storage_size() else zero_counts(self.header, axis)
+            return count_stored(self.header, self.layout, ChunkIndex.read(dataset, self.layout).positions(), axis)
+
+    def stamp(self) -> str | None:
+        own = self.file.stamp()
+        return own and own + self._members_stamp()
+
+    def _members_stamp(self) -> str:
+        stamps = " ".join(map(stamp_of, self.header.members))
+        return stamps and ":" + hashlib.sha256(stamps.encode()).hexdigest()[:32]
+
+    def _count_mapped(self, boxes: list[Box] | None, axis: int) -> NDArray[np.int64] | None:
+        if boxes is None:
+            return None
+        counts = zero_counts(self.header, axis)
+        for box in boxes:
+            touched = self.layout.ranges(box)[axis]
+            counts[touched.start : touched.stop] += 1
+        return counts
+
+    def _dataset(self, handle: h5py.File) -> h5py.Dataset:
+        """The dataset, provided that it still is what the header describes. It may have grown."""
+        dataset = handle.get(self.path)
+        if not (
+            isinstance(dataset, h5py.Dataset)
+            and (dataset.dtype, dataset.ndim) == (self.layout.dtype, len(self.layout.shape))
+            and all(now >= then for now, then in zip(dataset.shape, self.layout.shape, strict=True))
+        ):
+            raise self._changed()
+        if self.elsewhere and (stamp := self._members_stamp()) != self._checked:
+            check_sources(self.header.name, dataset)
+            self._checked = stamp
+        return dataset
+
+    def _changed(self) -> DataError:
+        return DataError(f"{self.header.name} was rewritten after it was opened. Run again when it is at rest")
+
+    def _current_index(self, file: str | int) -> ChunkIndex:
+        """Made again whenever the file has changed, since a chunk that is rewritten moves."""
+        stamp = stamp_of(file)
+        with _indexing:
+            if self._index is None or self._index[0] != stamp:
+                with self.file.open() as handle:
+                    dataset = self._dataset(handle)
+                    now = layout_of(dataset, direct=True)
+                    if (now.chunk, now.codecs, filter_ids(dataset)) != (
+                        self.layout.chunk,
+                        self.layout.codecs,
+                        self.filters,
+                    ):
+                        raise self._changed()
+                    self._index = stamp, ChunkIndex.read(dataset, self.layout)
+            return self._index[1]
+
+    def _chunks(self, descriptor: int, box: Box) -> Iterator[Chunk]:
+        codecs: dict[int, Any] = {0: self.layout.codecs}
+        positions = itertools.product(*self.layout.ranges(box))
+        for position, offset, size, skipped in self._current_index(descriptor).find(positions):
+            if skipped not in codecs:
+                codecs[skipped] = codecs_of(self.filters, self.layout.dtype.itemsize, skipped)
+            yield position, (descriptor, offset, size) if size else None, codecs[skipped]

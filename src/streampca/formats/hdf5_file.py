@@ -1,0 +1,120 @@
+"""Ways to reach an HDF5 file for the length of one call, and what it means when that fails."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+
+from streampca.errors import DataError, InputNotFoundError, StreamPCAError
+
+_CAUSES = {
+    "truncated file": "it is shorter than its header says. Copy it again, or wait until the copy has finished",
+    "unable to lock": "it is locked by a program that is writing it. Wait for that to close it, or write in SWMR mode",
+    "already open for write": (
+        "it is marked as open for writing. Wait for the writer to close it; if that has crashed, run `h5clear -s` on it"
+    ),
+    "signature not found": "it is not an HDF5 file, or its start has not been written. Check the file",
+}
+
+
+class File:
+    """A file by its path. It is never held open between calls, since a reader blocks a writer."""
+
+    def __init__(self, path: str, name: str | None = None) -> None:
+        self.name = name or path
+        self.location: str | None = os.path.abspath(path)
+
+    @contextmanager
+    def open(self) -> Iterator[h5py.File]:
+        with self.explained(), self._open() as handle:
+            yield handle
+
+    def _open(self) -> h5py.File:
+        try:
+            return h5py.File(self.location, "r")
+        except OSError as error:
+            # Only then: a SWMR reader does not notice that a file is truncated.
+            if "already open for write" not in str(error) and "SWMR" not in str(error):
+                raise
+            try:
+                return h5py.File(self.location, "r", swmr=True)
+            except OSError:
+                raise error from None
+
+    def stamp(self) -> str | None:
+        return stamp_of(self.location) if self.location else None
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turn the errors of h5py and of the system into ours."""
+        try:
+            yield
+        except StreamPCAError:
+            raise
+        except FileNotFoundError as error:
+            raise InputNotFoundError(f"{self.name} does not exist. Check the path") from error
+        except PermissionError as error:
+            raise DataError(f"{self.name} may not be read. Check its permissions") from error
+        except (OSError, KeyError, RuntimeError, UnicodeError) as error:
+            known = (cause for sign, cause in _CAUSES.items() if sign in str(error))
+            cause = next(known, f"it is damaged or half-copied ({error}). Restore it from a copy")
+            raise DataError(f"{self.name} cannot be read: {cause}") from error
+
+
+class LiveFile(File):
+    """A file that the user has open, which may be in memory or have changes that are not on disk yet."""
+
+    def __init__(self, handle: h5py.File) -> None:
+        on_disk = handle.driver == "sec2" and _is_at_its_path(handle)
+        super().__init__(handle.filename, None if on_disk else "an open HDF5 file")
+        self.handle = handle
+        if not on_disk:
+            self.location = None
+
+    @contextmanager
+    def open(self) -> Iterator[h5py.File]:
+        if self.handle:
+            with self.explained():
+                yield self.handle
+        elif self.location:
+            with super().open() as handle:
+                yield handle
+        else:
+            raise DataError(f"{self.name} has been closed. Keep it open while it is being read")
+
+    def stamp(self) -> str | None:
+        return None if self.handle and self.handle.mode != "r" else super().stamp()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self.open() as handle:
+            handle.flush()
+            return (File, (self.location, self.name)) if self.location else (_from_image, (handle.id.get_file_image(),))
+
+
+def _from_image(image: bytes) -> LiveFile:
+    return LiveFile(h5py.File(io.BytesIO(image), "r"))
+
+
+def _is_at_its_path(handle: h5py.File) -> bool:
+    """False once the file is deleted or replaced, or a relative path has lost its meaning."""
+    try:
+        return os.path.samestat(os.fstat(handle.id.get_vfd_handle()), os.stat(handle.filename))
+    except OSError:
+        return False
+
+
+def is_settled(handle: h5py.File) -> bool:
+    """Whether the bytes on disk are all there is, and nobody is adding to them."""
+    return bool(handle.driver == "sec2" and handle.id.get_intent() == h5py.h5f.ACC_RDONLY)
+
+
+def stamp_of(file: str | int) -> str:
+    """Of a path or a descriptor."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return "gone"
+    return f"{status.st_size}:{status.st_mtime_ns}"

@@ -1,0 +1,164 @@
+"""Zarr versions 2 and 3, in a folder or at a URL, as plain arrays, xarray datasets or OME images."""
+
+import functools
+import os
+import posixpath
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import whole
+from streampca.errors import DataError, InputNotFoundError, StreamPCAError, UsageError
+from streampca.formats import conventions
+from streampca.formats.base import Array, allocate
+from streampca.formats.chunks import damaged
+from streampca.formats.conventions.tree import REAL, Tree, Variable, sparse_variable
+from streampca.formats.remote import Remote, is_url
+from streampca.formats.stores import Folder, Store
+from streampca.formats.zarr_array import ZarrArray, ask_library, open_in_library
+from streampca.formats.zarr_metadata import MALFORMED, Node, consolidated_paths, read_node
+
+
+def open_file(path: str, dataset: str | None) -> Array:
+    """The array `dataset`, or the only plausible one in that group or in the store. `path` may be a URL."""
+    tree = _tree_at(path)
+    return conventions.open_array(tree, posixpath.join(tree.base, (dataset or "").strip("/")).rstrip("/"))
+
+
+def list_arrays(path: str) -> list[Array]:
+    """Every array of real numbers in the store."""
+    tree = _tree_at(path)
+    return conventions.list_arrays(tree, tree.base)
+
+
+def wrap(dataset: Any) -> Array:
+    """A `zarr.Array`, or the only plausible array of a `zarr.Group`."""
+    from zarr.storage import LocalStore
+
+    from streampca.formats.zarr_live import LiveStore
+
+    store = dataset.store
+    ours = Folder(str(store.root), str(store.root)) if type(store) is LocalStore else LiveStore(store)
+    return conventions.open_array(_ZarrTree(ours), dataset.path)
+
+
+def _tree_at(path: str) -> "_ZarrTree":
+    if is_url(path):
+        tree = _ZarrTree(Remote(path))
+        if tree.node("") is None:
+            raise InputNotFoundError(f"{tree.name}: there is no Zarr array or group at this address. Check the URL")
+        return tree
+    if not os.path.exists(path):
+        raise InputNotFoundError(f"{path} does not exist. Check the path")
+    # A path into a store loses nothing that the groups above say: axes, coordinates, scaling.
+    root = location = os.path.abspath(path)
+    while (parent := os.path.dirname(root)) != root and _is_group(parent):
+        root = parent
+    tree = _ZarrTree(Folder(root, path, location), "" if root == location else os.path.relpath(location, root))
+    if not os.path.isdir(path) or (tree.node(tree.base) is None and not tree.variables(tree.base)):
+        raise DataError(f"{path} is not a Zarr store: it has no zarr.json, .zarray or .zgroup. Check the path")
+    return tree
+
+
+def _is_group(folder: str) -> bool:
+    return any(os.path.isfile(os.path.join(folder, name)) for name in ("zarr.json", ".zgroup"))
+
+
+class _ZarrTree(Tree):
+    def __init__(self, store: Store, base: str = "") -> None:
+        self.name, self.store, self.base = store.name, store, base
+        self._nodes: dict[str, Node | None] = {}
+
+    def node(self, path: str) -> Node | None:
+        if path not in self._nodes:
+            self._nodes[path] = read_node(self.store, path)
+        return self._nodes[path]
+
+    def group_attrs(self, path: str) -> Mapping[str, Any] | None:
+        if node := self.node(path):
+            return None if node.is_array else node.attrs
+        return {} if path == self.base or self.store.folders(path) else None  # some writers leave groups implicit
+
+    def variable(self, path: str) -> Variable | None:
+        if (node := self.node(path)) is None:
+            return None
+        with self._parsing(node):
+            if not node.is_array:
+                return sparse_variable(path, node.attrs)
+            return Variable(path, node.shape, node.kind, node.cf_attrs())
+
+    def variables(self, group: str, depth: int = 0) -> list[Variable]:
+        names = self.store.folders(group)
+        if names is None:
+            return self._consolidated(group)
+        found = []
+        for path in (posixpath.join(group, name) for name in names):
+            if variable := self.variable(path):
+                found.append(variable)
+            elif self.node(path):
+                found += self.variables(path)
+            elif depth < 2:  # not far into what may be any folder at all
+                found += self.variables(path, depth + 1)
+        return found
+
+    def _consolidated(self, group: str) -> list[Variable]:
+        for top in (group, ""):
+            if node := self.node(top):
+                with self._parsing(node):
+                    names = consolidated_paths(self.store, top, node)
+                if names is not None:
+                    paths = (posixpath.join(top, name) for name in sorted(names))
+                    below = (path for path in paths if path.startswith(posixpath.join(group, "")))
+                    return [variable for path in below if (variable := self.variable(path))]
+        raise UsageError(
+            f"{self.describe(group)} cannot be listed, and has no consolidated metadata. Name an array with --dataset"
+        )
+
+    def dimensions(self, variable: Variable) -> list[tuple[str | None, str | None]]:
+        names = self._array(variable).dimension_names
+        return [(name, variable.sibling(name) if name and variable.path and _is_key(name) else None) for name in names]
+
+    def raw(self, variable: Variable) -> Array:
+        node = self._array(variable)
+        with self._parsing(node):
+            return ZarrArray(self.store, node, self.describe(variable.path), self.dataset_name(variable.path) or None)
+
+    def loader(self, variable: Variable) -> Callable[[], NDArray[Any]]:
+        if variable.kind == REAL and variable.shape:
+            return functools.partial(_load_numbers, self.raw(variable))
+        return functools.partial(_load_other, self.store, self._array(variable), self.describe(variable.path))
+
+    def _array(self, variable: Variable) -> Node:
+        node = self.node(variable.path)
+        assert node
+        return node
+
+    @contextmanager
+    def _parsing(self, node: Node) -> Iterator[None]:
+        try:
+            yield
+        except StreamPCAError:
+            raise
+        except MALFORMED as error:
+            raise damaged(self.name, node.key, f"it is not valid Zarr metadata ({error!r})") from error
+
+
+def _is_key(name: str) -> bool:
+    return "/" not in name and name.strip(".") != "" and name.isprintable()
+
+
+def _load_numbers(array: Array) -> NDArray[Any]:
+    return array.read(whole(array.header.shape), allocate(array.header, array.header.shape))
+
+
+def _load_other(store: Store, node: Node, name: str) -> NDArray[Any]:
+    library_array = open_in_library(store, node, name)
+    try:
+        return np.asarray(ask_library(store, node.key, library_array, ...))
+    except StreamPCAError:
+        raise
+    except Exception as error:  # each codec has exceptions of its own
+        raise damaged(name, "a chunk", error) from error

@@ -1,0 +1,156 @@
+"""The stored values of a Zarr array."""
+
+import array
+import functools
+import hashlib
+import itertools
+import math
+import posixpath
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import Box
+from streampca.errors import DataError
+from streampca.formats.base import Array
+from streampca.formats.chunks import (
+    MAX_POSITIONS,
+    Chunk,
+    Position,
+    as_positions,
+    assemble,
+    count_stored,
+    read_through_library,
+)
+from streampca.formats.codecs import Codecs
+from streampca.formats.stores import Store
+from streampca.formats.zarr_metadata import Node, storage_of
+from streampca.formats.zarr_shards import RUN_BYTES, Shards
+
+_MAX_PROBES = MAX_POSITIONS // 16
+
+
+class ZarrArray(Array):
+    """Read file by file where the codecs are common ones, and through zarr-python otherwise."""
+
+    def __init__(self, store: Store, node: Node, name: str, dataset: str | None) -> None:
+        self.store, self.node = store, node
+        self.path = posixpath.dirname(node.key)
+        self.folder = posixpath.join(self.path, "")
+        self.layout, self.keys, self.sharding = storage_of(name, node)
+        header = self.layout.header(name, seekable=store.seekable, location=store.location, dataset=dataset)
+        request, held = self.layout.chunk_bytes, 0
+        if shards := self._shards(name):
+            request = max(request, min(RUN_BYTES, request * math.prod(shards.sharding.chunks)))
+            held = RUN_BYTES + (6 + store.in_flight) * shards.index_bytes
+        self.header = replace(
+            header,
+            read_cost=header.read_cost + store.byte_cost + (store.request_cost + 6e-6) / request,
+            read_memory=header.read_memory + held + (0 if store.seekable else (store.in_flight + 1) * request),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in self.__dict__.items() if key != "_library"}
+
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        if not out.size:
+            return out
+        if self.layout.codecs:
+            try:
+                assemble(self.header.name, self.layout, self._chunks(box, self.layout.codecs), box, out)
+            except OSError as error:
+                raise DataError(f"{self.header.name} cannot be read: {error}. Check it and its disk") from error
+        else:
+            get = functools.partial(ask_library, self.store, self.path, self._library)
+            read_through_library(self.header.name, self.layout, get, box, out)
+            self._check_still_there()
+        return out
+
+    def stored(self, axis: int) -> NDArray[np.int64] | None:
+        found = array.array("q")
+        if shards := self._shards(self.header.name):
+            for positions in shards.stored(self._stored_files()):
+                found.frombytes(positions.tobytes())
+        else:
+            found.extend(itertools.chain.from_iterable(self._stored_files()))
+        return count_stored(self.header, self.layout, as_positions(found, self.layout), axis)
+
+    def stamp(self) -> str | None:
+        files = self.store.files(self.path, versions=True)
+        if files is None:
+            return None
+        # A sum needs no sorted list of the files, so memory stays flat.
+        digests = (hashlib.blake2b(repr(file).encode(), digest_size=16).digest() for file in files)
+        return f"{sum(map(int.from_bytes, digests)) % 2**128:032x}"
+
+    @functools.cached_property
+    def _library(self) -> Any:
+        return open_in_library(self.store, self.node, self.header.name)
+
+    def _key(self, position: Position) -> str:
+        return self.folder + self.keys.name(position)
+
+    def _shards(self, name: str) -> Shards | None:
+        return self.sharding and Shards(name, self.store, self.sharding, self._key)
+
+    def _chunks(self, box: Box, codecs: Codecs) -> Iterator[Chunk]:
+        ranges = self.layout.ranges(box)
+        if shards := self._shards(self.header.name):
+            chunks = shards.chunks(ranges)
+        else:
+            chunks = self.store.fetch((position, self._key(position), None) for position in itertools.product(*ranges))
+        any_missing = False
+        for position, stored in chunks:
+            any_missing |= stored is None
+            yield position, stored, codecs
+        if any_missing:
+            self._check_still_there()
+
+    def _check_still_there(self) -> None:
+        """An array that was moved or deleted would otherwise read as its fill value."""
+        if not list(self.store.present([(None, self.node.key)])):
+            raise DataError(f"{self.header.name} vanished while it was being read. Restore it, and run again")
+
+    def _stored_files(self) -> Iterator[Position]:
+        if (files := self.store.files(self.path)) is not None:
+            matches = map(self.keys.pattern(len(self.layout.shape)).fullmatch, (key for key, _ in files))
+            return (tuple(map(int, match.groups())) for match in matches if match)
+        per_file = self.sharding.chunks if self.sharding else (1,) * len(self.layout.shape)
+        grid = [-(-size // count) for size, count in zip(self.layout.grid, per_file, strict=True)]
+        if math.prod(grid) > _MAX_PROBES:
+            raise DataError(
+                f"{self.header.name} has {math.prod(grid):,} chunk files, too many to ask for one by one on a server "
+                "that cannot list them. Use its s3:// or gs:// address, or copy it here"
+            )
+        return self.store.present((position, self._key(position)) for position in itertools.product(*map(range, grid)))
+
+
+def open_in_library(store: Store, node: Node, name: str) -> Any:
+    """From the metadata that we hold, so that zarr-python reads, and creates, nothing."""
+    import zarr
+    from zarr.storage import StorePath
+
+    codecs = [node.document.get(key) for key in ("filters", "compressor", "codecs")]
+    if "pickle" in str(codecs):
+        raise DataError(f"{name} is stored with pickle, which can run any code. Save it with another codec")
+    place = StorePath(store.for_library(), posixpath.dirname(node.key))
+    try:
+        with warnings.catch_warnings(action="ignore"):  # that a codec is not in the specification concerns writers
+            return zarr.Array.from_dict(place, dict(node.document))
+    except (LookupError, TypeError, ValueError) as error:
+        raise DataError(
+            f"{name} cannot be decoded: {error}. Install the package of its codec, or save it with another"
+        ) from error
+
+
+def ask_library(store: Store, path: str, library_array: Any, selection: Any) -> Any:
+    try:
+        return library_array[selection]
+    except Exception as error:
+        if (failure := store.failure(error, path)) is None:
+            raise
+    raise failure
