@@ -13,7 +13,7 @@ from streampca.store.guard import check_output, replacing
 from streampca.store.layout import FORMAT, read_bundle, read_manifest, token_of, write_bundle
 from streampca.store.lock import locked
 from streampca.store.ownership import has_manifest, root_attrs
-from streampca.store.swap import current, tidy
+from streampca.store.swap import current, recovered
 from streampca.store.zarr_chunks import DamageError
 from streampca.store.zarr_metadata import Json
 
@@ -60,7 +60,7 @@ def _read_whole(path: AnyPath, reader: Callable[[int], T]) -> T:
     """Read through one open folder, which no writer changes: a commit can only delete it, and we then start again."""
     name, target = os.fspath(path), resolve(path)
     with explained("read", path):
-        while place := _locate(target):
+        while place := recovered(target):
             if os.path.exists(place) and not os.path.isdir(place):
                 raise StoreError(f"{name} is a file, and a model is a folder: give the path that `fit` wrote")
             with suppress(FileNotFoundError), opened(place) as root:
@@ -73,14 +73,6 @@ def _read_whole(path: AnyPath, reader: Callable[[int], T]) -> T:
         with suppress(FileNotFoundError, NotADirectoryError):
             os.stat(target)  # a folder that we may not enter is not a missing model
     raise InputNotFoundError(f"the model {name} does not exist: check the path, or make it with `streampca fit`")
-
-
-def _locate(target: Path) -> Path | None:
-    """Where the model is. One that a killed writer left aside is put back if we may, so that other tools find it."""
-    if current(target) not in (None, target):
-        with suppress(OSError), locked(target):
-            tidy(target)
-    return current(target)
 
 
 def _read_model(name: str, root: int, reader: Callable[[int], T]) -> T:

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,6 +17,7 @@ AnyPath = str | os.PathLike[str]
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _LONGEST_NAME = 200  # bytes; filesystems allow 255, and a sibling's name adds a prefix
+_SYNC_THREADS, _SYNCS_PER_THREAD = 16, 32
 _REMEDIES = {
     errno.ENOSPC: "free some space or choose another disk",
     errno.EDQUOT: "free some of your quota or choose another disk",
@@ -97,11 +99,20 @@ def sync(path: AnyPath) -> None:
 
 
 def sync_tree(path: AnyPath) -> None:
-    if os.path.isdir(path):
-        with os.scandir(path) as entries:
-            for entry in entries:
-                sync_tree(entry.path)
-    sync(path)
+    """Sync a file, or a folder and all that it holds. Each sync is a round trip to the disk, so many are overlapped."""
+    paths = [os.fspath(path)]
+    paths += [os.path.join(folder, name) for folder, inner, files in os.walk(path) for name in files + inner]
+    threads = min(_SYNC_THREADS, len(paths) // _SYNCS_PER_THREAD)
+    if threads < 2:
+        _sync_each(paths)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(_sync_each, (paths[first::threads] for first in range(threads))))
+
+
+def _sync_each(paths: list[str]) -> None:
+    for path in paths:
+        sync(path)
 
 
 def discard(path: Path) -> None:

@@ -3,7 +3,9 @@
 import io
 import math
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,7 @@ from streampca.store.layout import storable, write_array
 from streampca.store.zarr_chunks import CHUNK_BYTES, ChunkedArray, even_step, pieces
 from streampca.store.zarr_metadata import METADATA, Json, array_document, encode, group_document, portable
 
-_TINY_CHUNK, _SMALL_CHUNK, _LARGE_CHUNK = 1 << 16, 1 << 20, 4 * CHUNK_BYTES  # bytes
+_TINY_CHUNK, _SMALL_CHUNK, _LARGE_CHUNK = 1 << 16, 1 << 18, 4 * CHUNK_BYTES  # bytes
 _MANY_CHUNKS = 20_000
 _NETCDF_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 _CF_UNITS = {"D": "days", "s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
@@ -83,7 +85,7 @@ def create_hdf5(path: Path, output: Description) -> FlatArray:
 
     layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)  # so that the values have an offset before any is written
-    with h5py.File(path, "x", locking=False) as file:
+    with _hdf5_failures(), h5py.File(path, "x", locking=False) as file:
         file.attrs["streampca"] = encode(output.attrs).decode()
         array = file.create_dataset(output.name, output.shape, output.dtype, dcpl=layout, fill_time="never")
         for axis, dim in enumerate(output.dims):
@@ -121,9 +123,20 @@ def _chunks_for(shape: Shape, hint: Shape, itemsize: int) -> Shape:
         # Joined along the first axis, a box is still one write. Along the others it is many, so that is a last resort.
         size_now = math.prod(chunks) * itemsize
         if size_now < (wanted if math.prod(chunks[:axis]) == 1 else _TINY_CHUNK):
-            boxes = even_step(-(-size // chunks[axis]), -(-2 * wanted // size_now))
+            boxes = even_step(-(-size // chunks[axis]), -(-4 * wanted // size_now))
             chunks[axis] = max(1, min(size, chunks[axis] * boxes))
     return tuple(chunks)
+
+
+@contextmanager
+def _hdf5_failures() -> Iterator[None]:
+    """When the disk fills as a file is closed, h5py raises `RuntimeError`, with the cause only in its text."""
+    try:
+        yield
+    except RuntimeError as error:
+        if code := re.search(r"errno = (\d+)", str(error)):
+            raise OSError(int(code[1]), str(error)) from error
+        raise
 
 
 def _for_hdf5(coordinate: Variable) -> tuple[NDArray[Any], Json]:

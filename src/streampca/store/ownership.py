@@ -10,7 +10,7 @@ from typing import Any
 from streampca.errors import UsageError
 from streampca.store.disk import AnyPath, opened, read_file, resolve
 from streampca.store.layout import MANIFEST, STATE
-from streampca.store.swap import current
+from streampca.store.swap import recovered
 from streampca.store.zarr_metadata import METADATA, Json
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -20,7 +20,7 @@ _FILE_MANAGER_LITTER = (".DS_Store", "._", "Thumbs.db", "desktop.ini", ".nfs")
 def read_output_attrs(path: AnyPath) -> Mapping[str, Any] | None:
     """The attribute `streampca` of a model or an output of ours. None for anything else, `.npy` included."""
     with suppress(OSError, UsageError):
-        place = current(resolve(path))
+        place = recovered(resolve(path))
         if place and place.is_dir():
             return root_attrs(place)
         if place and is_hdf5(place):

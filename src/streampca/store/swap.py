@@ -50,6 +50,14 @@ def current(target: Path) -> Path | None:
     return None
 
 
+def recovered(target: Path) -> Path | None:
+    """As `current`, but what a killed writer left aside is put back if we may, so that other tools find it."""
+    if current(target) not in (None, target):
+        with suppress(OSError), locked(target):
+            tidy(target)
+    return current(target)
+
+
 def tidy(target: Path) -> None:
     """Undo a replacement that stopped halfway, and remove what writers left. The caller holds the lock."""
     if leftovers := _leftovers(target):
