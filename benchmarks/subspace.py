@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-MAX_PASSES = 100
+MAX_PASSES = 50
 
 
 def subspace_iteration(

@@ -1,4 +1,8 @@
-"""Other ways to fit a PCA, each written as someone who knows the library would write it."""
+"""Other ways to fit a PCA, each written as someone who knows the library would write it.
+
+The batch sizes are the fastest of a sweep from 8 to 128 MB on two cores. Peers that run their own threads get
+single-threaded BLAS; the others get threaded BLAS.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -72,7 +76,7 @@ def numpy_subspace(trial: Trial, megabytes: float = 128) -> np.ndarray:
     return variances
 
 
-def intelex_incremental(trial: Trial, megabytes: float = 32) -> np.ndarray:
+def intelex_incremental(trial: Trial, megabytes: float = 128) -> np.ndarray:
     from sklearnex.preview.decomposition import IncrementalPCA
 
     with trial.timed():
@@ -82,10 +86,10 @@ def intelex_incremental(trial: Trial, megabytes: float = 32) -> np.ndarray:
         return pca.explained_variance_
 
 
-def sklearn_incremental(trial: Trial, rows: int, threads: int | None = None) -> np.ndarray:
+def sklearn_incremental(trial: Trial, rows: int) -> np.ndarray:
     from sklearn.decomposition import IncrementalPCA
 
-    with threadpool_limits(threads), trial.timed():
+    with trial.timed():
         pca = IncrementalPCA(trial.k, copy=False)
         for batch in batches(trial.open(), rows, trial.k):
             pca.partial_fit(batch.astype(np.float32, copy=False))

@@ -6,7 +6,7 @@ from benchmarks.data.synthetic import RANK
 from benchmarks.subspace import subspace_iteration
 
 LARGEST_DENSE = 4096
-LEADING = 100
+LEADING = 50
 BLOCK = 2048
 
 

@@ -25,7 +25,7 @@ def _case(name: str, data: Recording, lead: float) -> Case:
         peer(NUMPY_LOOP, peers.numpy_loop, data),
         peer("Dask covariance", peers.dask_covariance, data),
         peer("scikit-learn PCA, in RAM", peers.sklearn_pca, data),
-        peer(INCREMENTAL, peers.sklearn_incremental, data, rows=16_384),
+        peer(INCREMENTAL, peers.sklearn_incremental, data, rows=32_768),
         peer("dask-ml PCA, exact", peers.dask_ml_pca, data),
     ]
     targets = [faster_than_exact_peers(US, rows, lead), faster(US, INCREMENTAL, 20), peak_under(US, 300), exact(US)]
