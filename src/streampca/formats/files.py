@@ -12,6 +12,7 @@ COPY_AGAIN = "copy it again, or wait until it has been written"
 @contextmanager
 def explained(name: str, *signs_of_damage: type[Exception]) -> Iterator[None]:
     """Turn the system's errors, and those by which a library reports a bad file, into one message."""
+    expected: tuple[type[Exception], ...] = (OSError, *signs_of_damage)
     try:
         yield
     except (StreamPCAError, MemoryError):
@@ -20,7 +21,7 @@ def explained(name: str, *signs_of_damage: type[Exception]) -> Iterator[None]:
         raise InputNotFoundError(f"{name}: no such file or folder; check the path") from None
     except EOFError as error:
         raise DataError(f"{name} is truncated ({error}): {COPY_AGAIN}") from error
-    except (OSError, *signs_of_damage) as error:
+    except expected as error:
         if isinstance(error, OSError) and error.errno:
             raise DataError(f"{name} cannot be read ({error.strerror}): check its permissions and its disk") from error
         raise DataError(f"{name} is damaged ({error}): {COPY_AGAIN}") from error

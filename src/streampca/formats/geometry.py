@@ -3,9 +3,10 @@
 spacing, units   for each named axis, the distance between its points, and the unit of that
 affine           4 × 4, from indices along the axes x, y and z to the world
 qform, sform     NIfTI's own two affines where it has them, each as {"affine": ..., "code": ...}
-cifti            the brain models or parcels along CIFTI's last axis (see `cifti`)
+cifti            CIFTI's last axis as `brain_models` packs it, and the range of it that is kept
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,41 @@ import numpy as np
 
 Geometry = Mapping[str, Any]
 WORLD_AXES = ("x", "y", "z")
+
+_UNIT_NAMES = {
+    **dict.fromkeys(("um", "µm", "μm", "\\u00B5m", "micron", "microns"), "micrometer"),
+    **dict.fromkeys(("s", "sec"), "second"),
+    **dict.fromkeys(("ms", "msec"), "millisecond"),
+    "usec": "microsecond",
+    "min": "minute",
+    "nm": "nanometer",
+    "mm": "millimeter",
+    "cm": "centimeter",
+    "m": "meter",
+}
+
+
+def spaced(steps: Mapping[str, tuple[Any, str | None]]) -> dict[str, Any]:
+    """The geometry for each axis's (step, unit), less the steps that mean nothing. Units are spelled as in OME-Zarr."""
+    known = {axis: pair for axis, pair in steps.items() if pair[0] is not None and 0 < float(pair[0]) < math.inf}
+    if not known:
+        return {}
+    return {
+        "spacing": {axis: float(step) for axis, (step, _) in known.items()},
+        "units": {
+            axis: _UNIT_NAMES.get(unit, unit) for axis, (_, unit) in known.items() if unit not in (None, "unknown")
+        },
+    }
+
+
+def placed(qform: Any, qform_code: int, sform: Any, sform_code: int) -> dict[str, Any]:
+    """The geometry for NIfTI's two affines. As in every viewer, the sform wins."""
+    forms = {
+        form: {"affine": affine.tolist(), "code": int(code)}
+        for form, affine, code in (("qform", qform, qform_code), ("sform", sform, sform_code))
+        if code and np.isfinite(affine).all()
+    }
+    return {**forms, "affine": forms.get("sform", forms.get("qform", {}))["affine"]} if forms else {}
 
 
 def same_geometry(a: Geometry, b: Geometry) -> bool:
@@ -23,7 +59,7 @@ def same_geometry(a: Geometry, b: Geometry) -> bool:
         # Headers hold float32, and an affine rebuilt from a quaternion loses more than that.
         return bool(np.allclose(first, second, rtol=1e-5, atol=1e-3 * voxel))
     if "cifti" in a and "cifti" in b:
-        return bool(a["cifti"]["digest"] == b["cifti"]["digest"])
+        return all(a["cifti"][key] == b["cifti"][key] for key in ("digest", "kept"))
     return True
 
 

@@ -1,7 +1,6 @@
 """NumPy arrays: plain, masked and memory-mapped."""
 
 import mmap
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 from streampca.boxes import Box, Shape
 from streampca.formats.base import Array, Header
 from streampca.formats.numeric import decoded_dtype
-from streampca.model import Coordinate
 
 _HUGE_PAGE = 2 << 20  # touching one byte of a map may bring in this much around it
 _WINDOW_BYTES = 4 << 20
@@ -21,21 +19,15 @@ _WINDOW_BYTES = 4 << 20
 class InMemory(Array):
     """An array whose boxes are views, where its type is one that we compute with."""
 
-    def __init__(
-        self, values: NDArray[Any], name: str = "the array", coordinates: Mapping[int, Coordinate] | None = None
-    ) -> None:
+    def __init__(self, values: NDArray[Any], name: str = "the array") -> None:
         self.values = values.view(np.uint8) if values.dtype.kind == "b" else values
         self.header = _describe(values, name, read_cost=0.0)
-        self._coordinates = coordinates or {}
 
     def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
         if self.values.dtype == self.header.dtype:
             return self.values[box]
         out[...] = self.values[box]
         return out
-
-    def coordinate(self, axis: int) -> Coordinate | None:
-        return self._coordinates.get(axis)
 
 
 class Masked(Array):

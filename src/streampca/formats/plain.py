@@ -13,7 +13,9 @@ from streampca.errors import DataError
 from streampca.formats import flat
 from streampca.formats.base import Array, Header
 from streampca.formats.files import check_length, explained, opened, stamp_of
+from streampca.formats.geometry import WORLD_AXES
 from streampca.formats.numeric import decoded_dtype
+from streampca.model import Coordinate
 
 
 @dataclass(frozen=True)
@@ -66,18 +68,38 @@ class Layout:
         return Header(**implied | facts)
 
 
-class Plain(Array):
+class InFile(Array):
+    """An array in one local file."""
+
+    def __init__(self, path: str, layout: Layout, **facts: Any) -> None:
+        self.header, self.layout = layout.header(path, **facts), layout
+        self.location = os.path.abspath(path)
+
+    def coordinate(self, axis: int) -> Coordinate | None:
+        """Even steps along an axis whose spacing is known, unless an affine places it."""
+        geometry, name = self.header.geometry, self.header.axes[axis]
+        if name not in geometry.get("spacing", ()) or ("affine" in geometry and name in WORLD_AXES):
+            return None
+        unit = geometry["units"].get(name)
+        return Coordinate(
+            np.arange(self.header.shape[axis]) * geometry["spacing"][name], {"units": unit} if unit else {}
+        )
+
+    def stamp(self) -> str | None:
+        return stamp_of(self.location)
+
+
+class Plain(InFile):
     """Uncompressed values, of which any box is read directly."""
 
     def __init__(self, path: str, layout: Layout, **facts: Any) -> None:
-        self.header, self._layout = layout.header(path, **facts), layout
-        self._location = os.path.abspath(path)
+        super().__init__(path, layout, **facts)
         with explained(path):
             check_length(self.header.name, layout.end, os.path.getsize(path))
 
     def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
-        layout = self._layout
-        with opened(self._location, self.header.name) as descriptor:
+        layout = self.layout
+        with opened(self.location, self.header.name) as descriptor:
             flat.read_box(
                 descriptor,
                 layout.offset,
@@ -88,6 +110,3 @@ class Plain(Array):
             )
         layout.scale(out)
         return out
-
-    def stamp(self) -> str | None:
-        return stamp_of(self._location)

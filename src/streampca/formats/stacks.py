@@ -19,9 +19,9 @@ class Paged(Array):
     """An array of images, whose pages are time unless the file says what else is."""
 
     single_image: bool
-    page_axis: str
-    """What the pages are called where they turn out not to be time."""
     names_time: bool
+    page_axis: str | None
+    """What the pages that are taken as time are called where they turn out not to be."""
 
 
 def is_single_image(array: Array) -> bool:
@@ -83,7 +83,7 @@ def stack(arrays: Sequence[Array]) -> Array:
 
 def _axes_within_frame(frame: Array) -> list[str | None]:
     """A frame's axes, none of which is time any longer."""
-    pages = frame.page_axis if isinstance(frame, Paged) and not frame.names_time else None
+    pages = frame.page_axis if isinstance(frame, Paged) else None
     return [
         pages if axis == frame.header.time or name in ("t", "time") else name
         for axis, name in enumerate(frame.header.axes)

@@ -1,0 +1,87 @@
+"""Dask arrays, computed a block at a time in the thread that reads."""
+
+import bisect
+import functools
+import itertools
+import math
+from typing import Any
+
+import dask.core
+import numpy as np
+from dask.optimization import cull
+from numpy.typing import NDArray
+
+from streampca.boxes import Box, overlap, shape_of, within
+from streampca.errors import DataError
+from streampca.formats import live
+from streampca.formats.base import Array, Header
+from streampca.formats.numeric import decoded_dtype
+
+_NAME = "the Dask array"
+_BLOCKS_HELD = 3  # a guess at one block's chain of tasks: an input, a temporary and the result
+
+
+class Blocks(Array):
+    def __init__(self, array: Any) -> None:
+        if any(math.isnan(size) for size in array.shape):
+            raise DataError(f"{_NAME} has chunks of unknown size: call .compute_chunk_sizes() on it first")
+        dtype = decoded_dtype(array.dtype, _NAME)
+        if np.ma.isMaskedArray(array._meta):
+            dtype = np.result_type(dtype, np.float32)
+        self._array = array
+        self._edges = [[0, *itertools.accumulate(map(int, sizes))] for sizes in array.chunks]
+        chunks = tuple(max(1, int(size)) for size in array.chunksize)
+        self.header = Header(
+            name=_NAME,
+            shape=tuple(edges[-1] for edges in self._edges),
+            dtype=dtype,
+            chunks=chunks,
+            order=tuple(range(array.ndim)),
+            axes=(None,) * array.ndim,
+            read_cost=2e-9 + 1e-4 / (math.prod(chunks) * dtype.itemsize),
+            read_memory=_BLOCKS_HELD * math.prod(chunks) * max(dtype.itemsize, array.dtype.itemsize),
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Blocks, (self._array,)
+
+    @functools.cached_property
+    def _graph(self) -> dict[Any, Any]:
+        """Made once: `array[box].compute()` would walk the tasks of all the blocks on every read."""
+        array = self._array
+        return dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
+
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        spans = [
+            range(bisect.bisect_right(edges, part.start) - 1, bisect.bisect_left(edges, part.stop))
+            for edges, part in zip(self._edges, box, strict=True)
+        ]
+        for index in itertools.product(*spans):
+            extent = tuple(slice(edges[i], edges[i + 1]) for edges, i in zip(self._edges, index, strict=True))
+            if shared := overlap(extent, box):
+                block, target = live.wrap(self._compute(index)), out[within(shared, box)]
+                if block.header.shape != shape_of(extent) or not np.can_cast(
+                    block.header.dtype, out.dtype, "same_kind"
+                ):
+                    raise DataError(
+                        f"block {index} of {_NAME} is {block.header.dtype} {block.header.shape}, not the "
+                        f"{out.dtype} {shape_of(extent)} that it declares: give map_blocks the right dtype and chunks"
+                    )
+                target[...] = block.read(within(shared, extent), target)
+        return out
+
+    def _compute(self, index: tuple[int, ...]) -> Any:
+        key = (self._array.name, *index)
+        tasks, _ = cull(self._graph, [key])
+        # A persisted array's blocks are futures, whose values are on the cluster.
+        return dask.core.get({name: task.result() if _is_future(task) else task for name, task in tasks.items()}, key)
+
+
+def _is_future(task: object) -> bool:
+    return type(task).__module__.startswith("distributed.") and hasattr(task, "result")
+
+
+def wrap(array: Any) -> Array:
+    if not hasattr(array, "chunksize"):
+        raise DataError(f"a Dask {type(array).__name__} is not an array: convert it with .to_dask_array(lengths=True)")
+    return Blocks(array)
