@@ -1,8 +1,9 @@
 """Boxes of an array that is stored as a regular grid of chunks, whichever format holds them."""
 
+import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import getitem
 from typing import Any
@@ -15,6 +16,7 @@ from streampca.errors import DataError, StreamPCAError
 from streampca.formats import flat
 from streampca.formats.base import Header
 from streampca.formats.codecs import DAMAGE, Bytes, Codecs, check_size, scratch
+from streampca.formats.numeric import decoded_dtype
 
 Position = tuple[int, ...]
 """A chunk's place in the grid."""
@@ -26,6 +28,8 @@ Chunk = tuple[Position, Extent | Bytes | None, Codecs]
 PLAIN = Codecs()
 MAX_POSITIONS = 1 << 24
 """The longest list that is made from a header's word alone."""
+BATCH = 1024
+"""How many chunks are kept track of at once, so that memory does not grow with the box."""
 _SMALL_BYTES = 64 << 10  # cheaper to read whole, into a new object, than to be clever about
 _LARGE_BYTES = 4 << 20
 _LIBRARY_TILE_BYTES = 4 << 20
@@ -86,7 +90,7 @@ class Layout:
         return Header(
             name=name,
             shape=self.shape,
-            dtype=native(self.dtype),
+            dtype=decoded_dtype(self.dtype, name),
             chunks=unit,
             order=self.order,
             axes=(None,) * len(unit),
@@ -96,9 +100,10 @@ class Layout:
         )
 
 
-def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The type that values stored as `dtype` are read as."""
-    return np.dtype(f"{'u' if dtype.kind == 'b' else dtype.kind}{min(dtype.itemsize, 8)}")
+def product(ranges: Sequence[range]) -> Iterator[Position]:
+    """As `itertools.product`, but in another order, and without first making a list of each range."""
+    pieces = [[whole[start : start + BATCH] for start in range(0, len(whole), BATCH)] for whole in ranges]
+    return itertools.chain.from_iterable(itertools.starmap(itertools.product, itertools.product(*pieces)))
 
 
 def load(stored: Extent | Bytes) -> Bytes:
@@ -118,7 +123,7 @@ def load(stored: Extent | Bytes) -> Bytes:
 def assemble(name: str, layout: Layout, chunks: Iterable[Chunk], box: Box, out: NDArray[Any]) -> None:
     """Decode `chunks`, which are those that `box` touches in any order, into `out`, casting if needed."""
     order, size = layout.order, layout.chunk_bytes
-    dtype = native(layout.dtype) if layout.dtype.kind == "b" else layout.dtype
+    dtype = np.dtype(np.uint8) if layout.dtype.kind == "b" else layout.dtype
     stored_shape = [layout.chunk[axis] for axis in order]
     inverse = sorted(range(len(order)), key=order.__getitem__)
     cuts = [_Cuts(part, step) for part, step in zip(box, layout.chunk, strict=True)]
@@ -160,7 +165,7 @@ class _Cuts(dict[int, slice]):
         self.part, self.step, self.in_chunk = part, step, in_chunk
 
     def __missing__(self, position: int) -> slice:
-        if len(self) > 1024:  # memory must not grow with the box
+        if len(self) > BATCH:
             self.clear()
         start = position * self.step
         origin = start if self.in_chunk else self.part.start

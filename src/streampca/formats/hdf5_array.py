@@ -1,7 +1,6 @@
 """The stored values of an HDF5 dataset."""
 
 import hashlib
-import itertools
 import math
 import os
 import threading
@@ -16,8 +15,9 @@ from numpy.typing import NDArray
 from streampca.boxes import Box
 from streampca.errors import DataError
 from streampca.formats.base import Array
-from streampca.formats.chunks import Chunk, assemble, count_stored, read_through_library, zero_counts
-from streampca.formats.hdf5_file import File, is_settled, stamp_of
+from streampca.formats.chunks import Chunk, assemble, count_stored, product, read_through_library, zero_counts
+from streampca.formats.files import opened, stamp_of
+from streampca.formats.hdf5_file import File, is_settled
 from streampca.formats.hdf5_layout import ChunkIndex, codecs_of, filter_ids, layout_of, load_plugins
 from streampca.formats.hdf5_sources import check_sources, mapped_boxes
 
@@ -48,7 +48,7 @@ class Hdf5Array(Array):
         if not dataset.chunks and not dataset.is_virtual and dataset.id.get_storage_size():
             self.header = replace(self.header, fill=None)
         self._checked = self._members_stamp()
-        self._index: tuple[str, ChunkIndex] | None = None
+        self._index: tuple[str | None, ChunkIndex] | None = None
         if self.layout.codecs and self.holder and math.prod(self.layout.grid) <= _FEW_CHUNKS:
             self._index = stamp_of(self.holder), ChunkIndex.read(dataset, self.layout)
 
@@ -63,19 +63,15 @@ class Hdf5Array(Array):
             with self.file.open() as handle:
                 read_through_library(self.header.name, self.layout, self._dataset(handle).__getitem__, box, out)
             return out
-        with self.file.explained():
-            descriptor = os.open(self.holder, os.O_RDONLY)
-            try:
-                assemble(self.header.name, self.layout, self._chunks(descriptor, box), box, out)
-            finally:
-                os.close(descriptor)
+        with opened(self.holder, self.header.name) as descriptor:
+            assemble(self.header.name, self.layout, self._chunks(descriptor, box), box, out)
         return out
 
     def stored(self, axis: int) -> NDArray[np.int64] | None:
         if self.header.fill is None or 0 in self.header.shape:
             return None
         if self.layout.codecs and self.holder:
-            return count_stored(self.header, self.layout, self._current_index(self.holder).positions(), axis)
+            return count_stored(self.header, self.layout, self._current_index().positions(), axis)
         with self.file.open() as handle:
             dataset = self._dataset(handle)
             if dataset.is_virtual:
@@ -89,7 +85,7 @@ class Hdf5Array(Array):
         return own and own + self._members_stamp()
 
     def _members_stamp(self) -> str:
-        stamps = " ".join(map(stamp_of, self.header.members))
+        stamps = " ".join(stamp_of(member) or "gone" for member in self.header.members)
         return stamps and ":" + hashlib.sha256(stamps.encode()).hexdigest()[:32]
 
     def _count_mapped(self, boxes: list[Box] | None, axis: int) -> NDArray[np.int64] | None:
@@ -118,27 +114,23 @@ class Hdf5Array(Array):
     def _changed(self) -> DataError:
         return DataError(f"{self.header.name} was rewritten after it was opened. Run again when it is at rest")
 
-    def _current_index(self, file: str | int) -> ChunkIndex:
+    def _current_index(self) -> ChunkIndex:
         """Made again whenever the file has changed, since a chunk that is rewritten moves."""
-        stamp = stamp_of(file)
+        stamp = self.holder and stamp_of(self.holder)
         with _indexing:
             if self._index is None or self._index[0] != stamp:
                 with self.file.open() as handle:
                     dataset = self._dataset(handle)
                     now = layout_of(dataset, direct=True)
-                    if (now.chunk, now.codecs, filter_ids(dataset)) != (
-                        self.layout.chunk,
-                        self.layout.codecs,
-                        self.filters,
-                    ):
+                    if now.chunk != self.layout.chunk or not now.codecs or filter_ids(dataset) != self.filters:
                         raise self._changed()
                     self._index = stamp, ChunkIndex.read(dataset, self.layout)
             return self._index[1]
 
     def _chunks(self, descriptor: int, box: Box) -> Iterator[Chunk]:
         codecs: dict[int, Any] = {0: self.layout.codecs}
-        positions = itertools.product(*self.layout.ranges(box))
-        for position, offset, size, skipped in self._current_index(descriptor).find(positions):
+        positions = product(self.layout.ranges(box))
+        for position, offset, size, skipped in self._current_index().find(positions):
             if skipped not in codecs:
                 codecs[skipped] = codecs_of(self.filters, self.layout.dtype.itemsize, skipped)
             yield position, (descriptor, offset, size) if size else None, codecs[skipped]

@@ -8,10 +8,11 @@ from typing import Any
 
 import h5py
 
-from streampca.errors import DataError, InputNotFoundError, StreamPCAError
+from streampca.errors import DataError
+from streampca.formats.files import explained, stamp_of
 
 _CAUSES = {
-    "truncated file": "it is shorter than its header says. Copy it again, or wait until the copy has finished",
+    "truncated file": "it is truncated, or half-copied. Copy it again, or wait until the copy has finished",
     "unable to lock": "it is locked by a program that is writing it. Wait for that to close it, or write in SWMR mode",
     "already open for write": (
         "it is marked as open for writing. Wait for the writer to close it; if that has crashed, run `h5clear -s` on it"
@@ -50,18 +51,14 @@ class File:
     @contextmanager
     def explained(self) -> Iterator[None]:
         """Turn the errors of h5py and of the system into ours."""
-        try:
-            yield
-        except StreamPCAError:
-            raise
-        except FileNotFoundError as error:
-            raise InputNotFoundError(f"{self.name} does not exist. Check the path") from error
-        except PermissionError as error:
-            raise DataError(f"{self.name} may not be read. Check its permissions") from error
-        except (OSError, KeyError, RuntimeError, UnicodeError) as error:
-            known = (cause for sign, cause in _CAUSES.items() if sign in str(error))
-            cause = next(known, f"it is damaged or half-copied ({error}). Restore it from a copy")
-            raise DataError(f"{self.name} cannot be read: {cause}") from error
+        with explained(self.name, KeyError, RuntimeError, UnicodeError):
+            try:
+                yield
+            except OSError as error:
+                for sign, cause in _CAUSES.items():
+                    if sign in str(error):
+                        raise DataError(f"{self.name} cannot be read: {cause}") from error
+                raise
 
 
 class LiveFile(File):
@@ -109,12 +106,3 @@ def _is_at_its_path(handle: h5py.File) -> bool:
 def is_settled(handle: h5py.File) -> bool:
     """Whether the bytes on disk are all there is, and nobody is adding to them."""
     return bool(handle.driver == "sec2" and handle.id.get_intent() == h5py.h5f.ACC_RDONLY)
-
-
-def stamp_of(file: str | int) -> str:
-    """Of a path or a descriptor."""
-    try:
-        status = os.stat(file)
-    except OSError:
-        return "gone"
-    return f"{status.st_size}:{status.st_mtime_ns}"

@@ -11,11 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.errors import DataError, MissingExtraError, require
-from streampca.formats.chunks import Layout, Position, as_positions
+from streampca.formats.chunks import BATCH, Layout, Position, as_positions
 from streampca.formats.codecs import Codecs
 
 _FILTERS = {1: "zlib", 2: "shuffle", 3: "fletcher32", 32001: "blosc", 32004: "hdf5-lz4", 32015: "zstd"}
-_BATCH = 1024
 
 
 def filter_ids(dataset: h5py.Dataset) -> tuple[int, ...]:
@@ -89,6 +88,7 @@ class ChunkIndex:
             found.extend((dataset.id.get_offset(), size, 0))
         positions, entries = as_positions(corners, layout), np.asarray(found, np.int64).reshape(-1, 3)
         positions //= layout.chunk
+        positions = _corrected(dataset, positions)
         if dataset.chunks and h5py.version.hdf5_version_tuple < (1, 14, 4):  # these count from the user block's end
             entries[:, 0] += dataset.file.userblock_size
         inside = np.flatnonzero((positions < layout.grid).all(axis=1))
@@ -103,10 +103,32 @@ class ChunkIndex:
 
     def find(self, positions: Iterator[Position]) -> Iterator[tuple[Position, int, int, int]]:
         """Each position with its entry; the size is 0 where there is no chunk."""
-        while batch := list(itertools.islice(positions, _BATCH)):
+        while batch := list(itertools.islice(positions, BATCH)):
             entries = np.zeros((3, len(batch)), np.int64)
             if len(self.numbers):
                 wanted = np.ravel_multi_index(tuple(zip(*batch, strict=True)), self.grid)
                 nearest = np.minimum(self.numbers.searchsorted(wanted), len(self.numbers) - 1)
                 entries = self.entries[nearest].T * (self.numbers[nearest] == wanted)
             yield from zip(batch, *entries.tolist(), strict=True)
+
+
+def _corrected(dataset: h5py.Dataset, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Undo a fault of `chunk_iter` (seen up to HDF5 2.0) that would put chunks in the wrong places.
+
+    New-style files number the chunks of a dataset with one unlimited axis as if that axis came first, but
+    `chunk_iter` turns the numbers into positions as if the axes before it did not exist.
+    """
+    if dataset.maxshape.count(None) != 1 or not (axis := dataset.maxshape.index(None)) or positions[:, :axis].any():
+        return positions
+    limits = [-(-size // step) for size, step in zip(dataset.maxshape, dataset.chunks, strict=True) if size is not None]
+    moved = positions.copy()
+    for earlier in reversed(range(axis)):
+        moved[:, axis], moved[:, earlier] = np.divmod(moved[:, axis], limits[earlier])
+    differing = np.flatnonzero((moved != positions).any(axis=1))
+    if not len(differing):
+        return positions
+    try:  # h5py does not tell the style, but the first chunk to move lands where the list has none
+        dataset.id.read_direct_chunk(tuple(moved[differing[0]] * dataset.chunks))
+    except (OSError, RuntimeError):
+        return positions
+    return moved

@@ -28,12 +28,12 @@ TIMEOUT = timedelta(seconds=120)
 _Answer = TypeVar("_Answer")
 # Not urlsplit: it raises on odd brackets, and the secret key in s3://key:secret@bucket can hold a slash.
 _URL = re.compile(
-    r"(?P<scheme>[a-z][a-z0-9+.-]+)://(?:(?P<user>[^/?#]*|[^/?#:]*:(?!\d+/)[^?#@]*)@)?"
+    r"(?P<scheme>[a-z][a-z0-9+.-]+)://(?:(?P<user>[^/?#]*|[^/?#:\[]*:(?!\d+/)[^?#@]*)@)?"
     r"(?P<place>[^?#]*)(?P<query>\?[^#]*)?",
     re.IGNORECASE,
 )
 _CAUSES = {
-    r"timed? ?out": "the request timed out",
+    r"timed ?out|kind: Timeout": "the request timed out",
     r"credential|token|/latest/": "no credentials were found",
     r"range": "the server did not send the range of bytes asked for",
     r"connect|dns|sending request": "the connection failed",

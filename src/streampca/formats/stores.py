@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from streampca.errors import DataError
 from streampca.formats.chunks import Extent, load
 from streampca.formats.codecs import Bytes
+from streampca.formats.files import explained, stamp_of
 
 Tag = TypeVar("Tag")
 Span = tuple[int, int] | None
@@ -48,7 +49,8 @@ class Store(ABC):
     def get(self, key: str) -> bytes | None:
         for _, found in self.fetch([(None, key, None)]):
             if found is not None:
-                return bytes(load(found))
+                with explained(f"{self.name}: {key}"):
+                    return bytes(load(found))
         return None
 
     def present(self, requests: Iterable[tuple[Tag, str]]) -> Iterator[Tag]:
@@ -115,17 +117,9 @@ class Folder(Store):
             if entry.is_dir():
                 yield from self.files(entry.path, versions, f"{prefix}{entry.name}/")
             else:
-                yield prefix + entry.name, _version(entry) if versions else ""
+                yield prefix + entry.name, (stamp_of(entry.path) or "gone") if versions else ""
 
     def for_library(self) -> Any:
         from zarr.storage import LocalStore
 
         return LocalStore(self.root, read_only=True)
-
-
-def _version(entry: os.DirEntry[str]) -> str:
-    try:
-        status = entry.stat()
-    except FileNotFoundError:  # a writer's temporary file, or a broken link
-        return "gone"
-    return f"{status.st_size}:{status.st_mtime_ns}"

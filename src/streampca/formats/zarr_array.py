@@ -24,9 +24,11 @@ from streampca.formats.chunks import (
     as_positions,
     assemble,
     count_stored,
+    product,
     read_through_library,
 )
 from streampca.formats.codecs import Codecs
+from streampca.formats.files import explained
 from streampca.formats.stores import Store
 from streampca.formats.zarr_metadata import Node, storage_of
 from streampca.formats.zarr_shards import RUN_BYTES, Shards
@@ -60,10 +62,8 @@ class ZarrArray(Array):
         if not out.size:
             return out
         if self.layout.codecs:
-            try:
+            with explained(self.header.name):
                 assemble(self.header.name, self.layout, self._chunks(box, self.layout.codecs), box, out)
-            except OSError as error:
-                raise DataError(f"{self.header.name} cannot be read: {error}. Check it and its disk") from error
         else:
             get = functools.partial(ask_library, self.store, self.path, self._library)
             read_through_library(self.header.name, self.layout, get, box, out)
@@ -95,14 +95,14 @@ class ZarrArray(Array):
         return self.folder + self.keys.name(position)
 
     def _shards(self, name: str) -> Shards | None:
-        return self.sharding and Shards(name, self.store, self.sharding, self._key)
+        return Shards(name, self.store, self.sharding, self._key) if self.sharding else None
 
     def _chunks(self, box: Box, codecs: Codecs) -> Iterator[Chunk]:
         ranges = self.layout.ranges(box)
         if shards := self._shards(self.header.name):
             chunks = shards.chunks(ranges)
         else:
-            chunks = self.store.fetch((position, self._key(position), None) for position in itertools.product(*ranges))
+            chunks = self.store.fetch((position, self._key(position), None) for position in product(ranges))
         any_missing = False
         for position, stored in chunks:
             any_missing |= stored is None
@@ -126,7 +126,7 @@ class ZarrArray(Array):
                 f"{self.header.name} has {math.prod(grid):,} chunk files, too many to ask for one by one on a server "
                 "that cannot list them. Use its s3:// or gs:// address, or copy it here"
             )
-        return self.store.present((position, self._key(position)) for position in itertools.product(*map(range, grid)))
+        return self.store.present((position, self._key(position)) for position in product([*map(range, grid)]))
 
 
 def open_in_library(store: Store, node: Node, name: str) -> Any:

@@ -20,6 +20,11 @@ from streampca.formats.stores import Store
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, OverflowError, struct.error)
 """What parsing raises when the JSON is not what the specification says."""
+_OTHER_TYPES = {
+    **dict.fromkeys(("string", "fixed_length_utf32", "null_terminated_bytes"), "U"),
+    "numpy.datetime64": "M",
+    "numpy.timedelta64": "m",
+}
 _Codec = tuple[str, Mapping[str, Any]]
 
 
@@ -54,11 +59,12 @@ class Node:
         name, _ = _named(self.document["data_type"])
         if re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)", name):
             return np.dtype(name)
-        return np.dtype(str if name in ("string", "fixed_length_utf32", "null_terminated_bytes") else object)
+        return np.dtype(_OTHER_TYPES.get(name, "O"))
 
     @property
     def kind(self) -> str:
-        return kind_of(self.dtype)
+        unknown = self.dtype.kind == "O" and not self.is_v2
+        return _named(self.document["data_type"])[0] if unknown else kind_of(self.dtype)
 
     @property
     def dimension_names(self) -> list[str | None]:

@@ -1,6 +1,5 @@
 """The chunks inside the shards of a Zarr array."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.formats.chunks import Extent, Position, damaged, load
+from streampca.formats.chunks import BATCH, Extent, Position, damaged, load, product
 from streampca.formats.codecs import DAMAGE, Bytes, check_size
 from streampca.formats.stores import Request, Store
 from streampca.formats.zarr_metadata import Sharding
@@ -16,7 +15,6 @@ from streampca.formats.zarr_metadata import Sharding
 RUN_BYTES = 1 << 20
 """Chunks that lie side by side are fetched together, up to this size."""
 _ABSENT = 2**64 - 1
-_BATCH = 1024
 _Run = list[tuple[Position, int, int]]
 """Chunks, with their offsets and sizes, that one request fetches."""
 
@@ -78,15 +76,15 @@ class Shards:
     def _requests(self, ranges: list[range]) -> Iterator[Request[_Run]]:
         counts = self.sharding.chunks
         touched = [range(r.start // count, -(-r.stop // count)) for r, count in zip(ranges, counts, strict=True)]
-        for shard, index in self._indexes(itertools.product(*touched)):
+        for shard, index in self._indexes(product(touched)):
             corner = np.multiply(shard, counts)
             box = tuple(slice(max(r.start - at, 0), r.stop - at) for r, at in zip(ranges, corner, strict=True))
             wanted = index[box]
             entries = wanted.reshape(-1, 2)
             by_offset = np.lexsort((entries[:, 0], entries[:, 1] > 0))
             origin = corner + [side.start for side in box]
-            for start in range(0, len(by_offset), _BATCH):
-                batch = by_offset[start : start + _BATCH]
+            for start in range(0, len(by_offset), BATCH):
+                batch = by_offset[start : start + BATCH]
                 positions = np.stack(np.unravel_index(batch, wanted.shape[:-1]), axis=1) + origin
                 for run in _runs(zip(map(tuple, positions.tolist()), *entries[batch].T.tolist(), strict=True)):
                     (_, first, _), (_, last, size) = run[0], run[-1]

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.formats.base import Array
-from streampca.formats.chunks import native
 from streampca.formats.conventions.decoded import Decoded, Scaling, factor, unusable
 from streampca.formats.conventions.tree import REAL, Tree, Variable, plain, text
+from streampca.formats.numeric import decoded_dtype
 from streampca.model import Coordinate
 
+_LABEL_KINDS = (REAL, "text", "date", "duration")
 _MISSING = ("_FillValue", "missing_value")
 _PACKING = (*_MISSING, "_Unsigned", "scale_factor", "add_offset")
 _REFERENCES = ("coordinates", "bounds", "climatology", "ancillary_variables", "cell_measures", "grid_mapping")
@@ -27,7 +28,7 @@ def interpret(tree: Tree, variable: Variable) -> Array:
     labels, times = {}, []
     for axis, (_, path) in enumerate(dimensions):
         scale = tree.variable(path) if path else None
-        if scale and scale.shape == variable.shape[axis : axis + 1] and scale.kind in (REAL, "text"):
+        if scale and scale.shape == variable.shape[axis : axis + 1] and scale.kind in _LABEL_KINDS:
             labels[axis] = labeller(tree, scale)
             if text(scale.attrs.get("axis")) == "T" or " since " in text(scale.attrs.get("units")):
                 times.append(axis)
@@ -78,10 +79,10 @@ def _float_type(stored: np.dtype[Any], scale: NDArray[Any] | None, offset: NDArr
     if scale is None:
         single = offset is None and stored.itemsize <= (4 if stored.kind == "f" else 2)
     elif offset is None:
-        single = native(scale.dtype) == np.float32
+        single = scale.dtype.type is np.float32
     else:
         wide_integers = stored.kind != "f" and stored.itemsize == 4
-        single = native(scale.dtype) == native(offset.dtype) == np.float32 and not wide_integers
+        single = scale.dtype.type is offset.dtype.type is np.float32 and not wide_integers
     return np.dtype(np.float32 if single else np.float64)
 
 
@@ -97,9 +98,11 @@ def _coordinate(
     name: str, load: Callable[[], NDArray[Any]], packing: Mapping[str, Any], attrs: Mapping[str, Any]
 ) -> Coordinate:
     values = load()
+    if values.dtype.kind in "Mm":
+        return Coordinate(values, attrs)
     if values.dtype.kind not in "biuf":
         return Coordinate(np.array(plain(values.tolist()), str), attrs)
-    values = values.astype(native(values.dtype))
+    values = values.astype(decoded_dtype(values.dtype, name))
     packed = scaling(name, values.dtype, packing)
     return Coordinate(packed.decode(values) if packed else values, attrs)
 
