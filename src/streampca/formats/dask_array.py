@@ -48,8 +48,10 @@ class Blocks(Array):
     @functools.cached_property
     def _graph(self) -> dict[Any, Any]:
         """Made once: `array[box].compute()` would walk the tasks of all the blocks on every read."""
-        array = self._array
-        return dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
+        graph = self._array.__dask_graph__()
+        # A persisted array's blocks are futures, which optimising leaves out for the scheduler to supply.
+        futures = {key: task for key, task in graph.items() if _is_future(task)}
+        return dict(self._array.__dask_optimize__(graph, self._array.__dask_keys__())) | futures
 
     def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
         spans = [
@@ -73,12 +75,19 @@ class Blocks(Array):
     def _compute(self, index: tuple[int, ...]) -> Any:
         key = (self._array.name, *index)
         tasks, _ = cull(self._graph, [key])
-        # A persisted array's blocks are futures, whose values are on the cluster.
-        return dask.core.get({name: task.result() if _is_future(task) else task for name, task in tasks.items()}, key)
+        tasks = {name: _fetch(task) if _is_future(task) else task for name, task in tasks.items()}
+        return dask.core.get(tasks, [key])[0]
 
 
 def _is_future(task: object) -> bool:
     return type(task).__module__.startswith("distributed.") and hasattr(task, "result")
+
+
+def _fetch(future: Any) -> Any:
+    from distributed import Future, get_client
+
+    # A future that was sent to a worker has lost its client.
+    return (future if future.client else Future(future.key, get_client())).result()
 
 
 def wrap(array: Any) -> Array:

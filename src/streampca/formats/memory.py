@@ -1,5 +1,6 @@
 """NumPy arrays: plain, masked and memory-mapped."""
 
+import functools
 import mmap
 from dataclasses import replace
 from typing import Any
@@ -21,7 +22,7 @@ class InMemory(Array):
 
     def __init__(self, values: NDArray[Any], name: str = "the array") -> None:
         self.values = values.view(np.uint8) if values.dtype.kind == "b" else values
-        self.header = _describe(values, name, read_cost=0.0)
+        self.header = _describe(name, values.shape, values.dtype, _order(values))
 
     def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
         if self.values.dtype == self.header.dtype:
@@ -54,7 +55,9 @@ class Mapped(Array):
     def __init__(self, values: NDArray[Any], mapping: mmap.mmap, name: str) -> None:
         self._values, self._mapping = values, mapping
         self._start = byte_bounds(np.frombuffer(mapping, np.uint8))[0]
-        self.header = _describe(values, name, read_cost=0.25e-9, read_memory=_WINDOW_BYTES + 2 * _HUGE_PAGE)
+        self.header = replace(
+            InMemory(values, name).header, read_cost=0.2e-9, read_memory=_WINDOW_BYTES + 2 * _HUGE_PAGE
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return InMemory, (self._values, self.header.name)
@@ -88,16 +91,17 @@ def wrap(values: NDArray[Any], name: str = "the array") -> Array:
     return InMemory(np.asarray(values), name)
 
 
-def _describe(values: NDArray[Any], name: str, read_cost: float, read_memory: int = 0) -> Header:
+@functools.lru_cache(maxsize=64)  # batches of one shape come by the thousand
+def _describe(name: str, shape: Shape, dtype: np.dtype[Any], order: Shape) -> Header:
+    rank = len(shape)
     return Header(
         name=name,
-        shape=values.shape,
-        dtype=decoded_dtype(values.dtype, name),
-        chunks=(1,) * values.ndim,
-        order=_order(values),
-        axes=(None,) * values.ndim,
-        read_cost=read_cost,
-        read_memory=read_memory,
+        shape=shape,
+        dtype=decoded_dtype(dtype, name),
+        chunks=(1,) * rank,
+        order=order,
+        axes=(None,) * rank,
+        read_cost=0.0,
     )
 
 

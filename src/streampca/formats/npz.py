@@ -17,7 +17,7 @@ _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and
 
 
 class Deflated(Streamed):
-    signs_of_damage = (BadZipFile, zlib.error)
+    signs_of_damage = (BadZipFile, zlib.error, RuntimeError)  # the last for encryption and unknown methods
 
     def open(self) -> IO[bytes]:
         with ZipFile(self.location) as archive:  # the member keeps the file open

@@ -20,7 +20,6 @@ class Sliced(Array):
 
     def __init__(self, source: Any, name: str, dtype: np.dtype[Any], chunks: Shape, order: Shape, cost: float) -> None:
         self.source, shape, dtype = source, tuple(map(int, source.shape)), decoded_dtype(dtype, name)
-        self._tile = grow(chunks, shape, order, _PIECE_BYTES // dtype.itemsize)
         self.header = Header(
             name=name,
             shape=shape,
@@ -29,14 +28,19 @@ class Sliced(Array):
             order=order,
             axes=(None,) * len(shape),
             read_cost=cost,
-            read_memory=_COPIES * math.prod(self._tile) * dtype.itemsize,
+            read_memory=_COPIES * max(_PIECE_BYTES, math.prod(chunks) * dtype.itemsize),
         )
 
     def fetch(self, box: Box) -> NDArray[Any]:
         return np.asarray(self.source[box])
 
     def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        chunks = self.header.chunks
+        # Pieces are whole numbers of chunks, counted from the one in which the box starts.
+        starts = [part.start - part.start % step for part, step in zip(box, chunks, strict=True)]
+        sides = [part.stop - start for part, start in zip(box, starts, strict=True)]
+        tile = grow(chunks, sides, self.header.order, _PIECE_BYTES // out.itemsize)
         with explained(self.header.name):
-            for piece in Grid(box, self._tile):
+            for piece in Grid(box, tile, tuple(-start for start in starts)):
                 out[within(piece, box)] = self.fetch(piece)
         return out

@@ -30,7 +30,7 @@ class Streamed(InFile):
 
     def __init__(self, path: str, layout: Layout, **facts: Any) -> None:
         chunks = layout.as_stored((1, *layout.as_stored(layout.shape)[1:]))
-        costs = {"read_cost": 2e-9 * layout.dtype.itemsize / 8 if layout.scaled else 2e-9, "read_memory": 3 << 20}
+        costs = {"read_cost": 2.5e-9 * layout.dtype.itemsize / 8 if layout.scaled else 2.5e-9, "read_memory": 3 << 20}
         super().__init__(path, layout, chunks=tuple(max(1, size) for size in chunks), sequential=True, **costs | facts)
         self.__setstate__({})
 

@@ -11,6 +11,7 @@ from streampca.errors import DataError
 from streampca.formats.files import explained
 
 _MISSING = {"", "n/a", "na", "nan", "#n/a"}
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # not a spreadsheet's #DIV/0!
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 
 Rows = dict[int, list[str]]
@@ -38,7 +39,7 @@ def _split(path: str, text: str) -> Rows:
     lines = {
         number: line
         for number, line in enumerate(text.split("\n"), 1)
-        if line.strip(" \t,;") and (not line.lstrip().startswith("#") or line.lower().startswith("#n/a"))
+        if line.strip(" \t,;") and not _COMMENT.match(line)
     }
     if all(map(_DECIMAL_COMMA.fullmatch, lines.values())):
         for number, line in lines.items():

@@ -21,7 +21,7 @@ from streampca.formats.stacks import Paged
 from streampca.formats.tiff_series import Series, find_series, parsed
 
 _AXIS_NAMES = {"T": "time", "Z": "z", "C": "c", "S": "c", "Y": "y", "X": "x"}
-_SECONDS_A_BYTE = {"NONE": 0.3e-9, "PACKBITS": 0.7e-9, "ZSTD": 1.5e-9, "LZW": 7e-9, "LZMA": 30e-9}
+_SECONDS_A_BYTE = {"NONE": 0.3e-9, "PACKBITS": 0.7e-9, "ZSTD": 1.5e-9, "LZW": 9e-9, "LZMA": 30e-9}
 _SECONDS_A_CALL = 1e-5
 
 
@@ -101,7 +101,8 @@ class Segmented(Tiff):
             dataset,
             chunks=(1,) * len(series.page_shape)
             + tuple(1 if size == 1 else next(sides) for size in series.plane_shape),
-            read_cost=_SECONDS_A_BYTE.get(page.compression.name, 3e-9) + _SECONDS_A_CALL / segment_bytes,
+            read_cost=_SECONDS_A_BYTE.get(getattr(page.compression, "name", "NONE"), 3e-9)
+            + _SECONDS_A_CALL / segment_bytes,
             read_memory=int(series.lengths.max()) + 3 * segment_bytes,
         )
 

@@ -86,6 +86,8 @@ def _series(path: str, tiff: Any, series: Any) -> Series:
     if keyframe.dtype is None or keyframe.compression not in _tifffile.TIFF.DECOMPRESSORS:
         require("imagecodecs", "imaging")
         raise DataError(f"{path} is encoded in a way that tifffile cannot read: save it again, uncompressed")
+    if 0 in keyframe.shaped:
+        raise ValueError("its pages have no pixels")
     split = _first_plane_axis(shape, keyframe.shape)
     page_shape, page_axes = shape[:split], axes[:split]
     if series.dataoffset is not None:
