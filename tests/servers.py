@@ -1,4 +1,4 @@
-"""Servers on loopback. Import a fixture to use it: `from servers import s3, web  # noqa: F401`."""
+"""Servers on loopback. To use the fixtures in a test module: `s3, web = servers.s3, servers.web`."""
 
 import http.server
 import logging

@@ -292,6 +292,14 @@ def test_a_live_dataset_that_is_open_for_writing(path, place, chunks):
             read(array)
 
 
+def test_a_path_that_this_process_is_writing(path):
+    write(path)
+    with h5py.File(path, "r+") as file:
+        dataset = file["x"]
+        dataset[3] = 500  # not flushed
+        assert_reads(hdf5.open_file(path, None), dataset[...])
+
+
 def test_a_live_dataset_whose_path_has_lost_its_meaning(path, tmp_path, monkeypatch):
     write(path, chunks=(4, 3))
     monkeypatch.chdir(tmp_path)

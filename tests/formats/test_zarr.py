@@ -28,10 +28,10 @@ def path(tmp_path):
     return str(tmp_path / "data.zarr")
 
 
-def edit(path, **changes):
-    with open(f"{path}/zarr.json") as file:
+def edit(path, name="zarr.json", **changes):
+    with open(f"{path}/{name}") as file:
         document = json.load(file)
-    with open(f"{path}/zarr.json", "w") as file:
+    with open(f"{path}/{name}", "w") as file:
         json.dump(document | changes, file)
 
 
@@ -206,7 +206,8 @@ def test_half_written_metadata(path):
 
 
 def test_pickled_chunks_are_never_loaded(path):
-    zarr.create_array(path, shape=(4, 4), dtype="f4", zarr_format=2, compressors=numcodecs.Pickle())
+    zarr.create_array(path, shape=(4, 4), dtype="f4", zarr_format=2)
+    edit(path, ".zarray", compressor={"id": "pickle"})
     with pytest.raises(DataError, match="pickle"):
         read(open_file(path, None))
 
@@ -258,7 +259,7 @@ def test_which_array_is_meant(path):
     "encoding", [{}, {"_FillValue": -9.5}, {"dtype": "i2", "scale_factor": 0.1, "add_offset": 3.0, "_FillValue": -1}]
 )
 def test_what_xarray_wrote(path, version, encoding):
-    days = np.datetime64("2020-01-01") + np.arange(12)
+    days = np.arange("2020-01-01", "2020-01-13", dtype="M8[D]")
     coordinates = {"day": days, "site": list("abcdeé"), "depth": (("day", "site"), DATA)}
     dataset = xr.Dataset({"sst": (("day", "site"), np.where(DATA > 80, np.nan, DATA))}, coordinates)
     dataset.to_zarr(path, zarr_format=version, encoding={"sst": encoding})
@@ -270,6 +271,13 @@ def test_what_xarray_wrote(path, version, encoding):
         assert array.coordinate(0).values.tolist() == list(range(12))
         assert array.coordinate(0).attrs == expected["day"].attrs
         assert array.coordinate(1).values.tolist() == list("abcdeé")
+
+
+def test_dates_as_labels(path):
+    days, group = np.arange("2020-01-01", "2020-01-13", dtype="M8[D]"), zarr.create_group(path)
+    group.create_array("x", data=DATA, dimension_names=["day", None])
+    group.create_array("day", data=days, dimension_names=["day"])
+    np.testing.assert_array_equal(open_file(path, None).coordinate(0).values, days)
 
 
 @pytest.mark.parametrize("version", [2, 3])

@@ -1,5 +1,6 @@
 """Boxes of an array that is stored as a regular grid of chunks, whichever format holds them."""
 
+import functools
 import itertools
 import math
 import os
@@ -51,11 +52,15 @@ class Layout:
     codecs: Codecs | None
     """None if only the format's library can decode a chunk."""
 
-    @property
+    @functools.cached_property
     def grid(self) -> Shape:
         return tuple(-(-size // step) for size, step in zip(self.shape, self.chunk, strict=True))
 
-    @property
+    @functools.cached_property
+    def stored_chunk(self) -> Shape:
+        return tuple(self.chunk[axis] for axis in self.order)
+
+    @functools.cached_property
     def chunk_bytes(self) -> int:
         return math.prod(self.chunk) * self.dtype.itemsize
 
@@ -122,40 +127,51 @@ def load(stored: Extent | Bytes) -> Bytes:
 
 def assemble(name: str, layout: Layout, chunks: Iterable[Chunk], box: Box, out: NDArray[Any]) -> None:
     """Decode `chunks`, which are those that `box` touches in any order, into `out`, casting if needed."""
-    order, size = layout.order, layout.chunk_bytes
     dtype = np.dtype(np.uint8) if layout.dtype.kind == "b" else layout.dtype
-    stored_shape = [layout.chunk[axis] for axis in order]
-    inverse = sorted(range(len(order)), key=order.__getitem__)
-    cuts = [_Cuts(part, step) for part, step in zip(box, layout.chunk, strict=True)]
-    parts = [_Cuts(part, step, in_chunk=True) for part, step in zip(box, layout.chunk, strict=True)]
-    corner = out[tuple(slice(step) for step in layout.chunk)].transpose(order)
-    in_place = size > _SMALL_BYTES and out.dtype == dtype and corner.flags.c_contiguous
-    spare: NDArray[np.uint8] | None = None
+    cuts = [_Cuts(side, step) for side, step in zip(box, layout.chunk, strict=True)]
+    parts = [_Cuts(side, step, in_chunk=True) for side, step in zip(box, layout.chunk, strict=True)]
+    aligned = not any(side.start % step or side.stop % step for side, step in zip(box, layout.chunk, strict=True))
+    small = layout.chunk_bytes <= _SMALL_BYTES
+    if small:  # one buffer and one view for all of them: making arrays would cost more than copying
+        target = scratch("decoded", layout.chunk_bytes)
+        memory, values = target.data, _as_chunk(layout, dtype, target)
 
     for position, stored, codecs in chunks:
-        destination = out[tuple(map(getitem, cuts, position))]
-        if stored is None:
-            destination[...] = layout.fill
-            continue
+        cut = tuple(map(getitem, cuts, position))
         try:
-            if size > _SMALL_BYTES and type(stored) is tuple and codecs == PLAIN:
-                check_size(stored[2], size)
-                part = tuple(parts[axis][position[axis]] for axis in order)
-                flat.read_box(stored[0], stored[1], tuple(stored_shape), dtype, part, destination.transpose(order))
-                continue
-            direct = in_place and destination.nbytes == size
-            if direct:
-                target = destination.transpose(order).reshape(-1).view(np.uint8)
+            if stored is None:
+                out[cut] = layout.fill
+            elif small:
+                if (decoded := codecs.decode(load(stored), target)) is not target:
+                    memory[:] = decoded
+                out[cut] = values if aligned else values[tuple(map(getitem, parts, position))]
             else:
-                target = spare = scratch("decoded", size) if spare is None else spare
-            decoded = codecs.decode(load(stored), target)
+                _read_large(layout, dtype, stored, codecs, tuple(map(getitem, parts, position)), out[cut])
         except (*DAMAGE, MemoryError) as error:
             raise damaged(name, f"chunk {position}", error) from error
-        if not (direct and decoded is target):
-            values = np.ndarray(stored_shape, dtype, decoded).transpose(inverse)
-            destination[...] = values[tuple(map(getitem, parts, position))]
-            del values
-        del decoded  # or two chunks would be alive while the next is decoded
+
+
+def _read_large(
+    layout: Layout, dtype: np.dtype[Any], stored: Extent | Bytes, codecs: Codecs, part: Box, out: NDArray[Any]
+) -> None:
+    """Put `part` of one chunk into `out`, with as few copies as their layouts allow."""
+    as_stored = out.transpose(layout.order)
+    if type(stored) is tuple and codecs == PLAIN:
+        descriptor, offset, size = stored
+        check_size(size, layout.chunk_bytes)
+        stored_part = tuple(part[axis] for axis in layout.order)
+        flat.read_box(descriptor, offset, layout.stored_chunk, dtype, stored_part, as_stored)
+        return
+    in_place = out.shape == layout.chunk and out.dtype == dtype and as_stored.flags.c_contiguous
+    target = as_stored.reshape(-1).view(np.uint8) if in_place else scratch("decoded", layout.chunk_bytes)
+    decoded = codecs.decode(load(stored), target)
+    if not (in_place and decoded is target):
+        out[...] = _as_chunk(layout, dtype, decoded)[part]
+
+
+def _as_chunk(layout: Layout, dtype: np.dtype[Any], decoded: Bytes) -> NDArray[Any]:
+    axes = [layout.order.index(axis) for axis in range(len(layout.order))]
+    return np.ndarray(layout.stored_chunk, dtype, decoded).transpose(axes)
 
 
 class _Cuts(dict[int, slice]):
@@ -196,11 +212,11 @@ def damaged(name: str, place: str, cause: object) -> DataError:
 
 def count_stored(header: Header, layout: Layout, positions: NDArray[np.int64], axis: int) -> NDArray[np.int64] | None:
     """`Array.stored`, given the positions, (count, axes), of the chunks that exist."""
-    positions = positions[(positions < layout.grid).all(axis=1)]  # a writer may be ahead of the header that we read
-    if len(positions) == math.prod(layout.grid):
+    inside = (positions < layout.grid).all(axis=1)  # a writer may be ahead of the header that we read
+    if inside.sum() == math.prod(layout.grid):
         return None
     counts = zero_counts(header, axis)
-    by_chunk = np.bincount(positions[:, axis], minlength=layout.grid[axis])
+    by_chunk = np.bincount(positions[inside, axis], minlength=layout.grid[axis])
     if len(by_chunk) == len(counts):
         return by_chunk
     return by_chunk[np.arange(len(counts)) // layout.chunk[axis]]  # the header offers chunks of one value

@@ -174,7 +174,7 @@ _COMPRESSORS: dict[str, tuple[Callable[[Bytes, NDArray[np.uint8]], Bytes], float
     "zlib": (_zlib, 1.5e-9),
     "gzip": (_gzip, 1.5e-9),
     "zstd": (_zstd, 0.9e-9),
-    "blosc": (_blosc, 0.5e-9),
+    "blosc": (_blosc, 0.3e-9),
     "lz4": (_lz4, 0.3e-9),
     "hdf5-lz4": (_hdf5_lz4, 0.4e-9),
 }

@@ -51,11 +51,17 @@ class _Hdf5Tree(Tree):
     def __init__(self, file: File, handle: h5py.File) -> None:
         self.name, self.file, self.handle = file.name, file, handle
         self._nodes: dict[str, Any] = {}
+        self._attributes: dict[str, _Attributes] = {}
 
     def _node(self, path: str) -> Any:
         if path not in self._nodes:
-            self._nodes[path] = self._follow(path) if path else self.handle
+            self._nodes[path] = self._follow(path) if path else self.handle["/"]
         return self._nodes[path]
+
+    def _attrs(self, path: str) -> "_Attributes":
+        if path not in self._attributes:
+            self._attributes[path] = _Attributes(self._node(path))
+        return self._attributes[path]
 
     def _follow(self, path: str) -> Any:
         """Not `get`, which takes a damaged object for an absent one."""
@@ -76,14 +82,13 @@ class _Hdf5Tree(Tree):
             raise
 
     def group_attrs(self, path: str) -> Mapping[str, Any] | None:
-        node = self._node(path)
-        return _Attributes(node) if isinstance(node, h5py.Group) else None
+        return self._attrs(path) if isinstance(self._node(path), h5py.Group) else None
 
     def variable(self, path: str) -> Variable | None:
         node = self._node(path)
         if not isinstance(node, h5py.Dataset):
-            return sparse_variable(path, _Attributes(node)) if isinstance(node, h5py.Group) else None
-        attrs = _Attributes(node)
+            return sparse_variable(path, self._attrs(path)) if isinstance(node, h5py.Group) else None
+        attrs = self._attrs(path)
         if text(attrs.get("NAME")).startswith(_BARE_DIMENSION):
             return None
         return Variable(path, node.shape or (), matlab.disguised_kind(attrs) or _kind(node), attrs)
@@ -121,7 +126,8 @@ class _Hdf5Tree(Tree):
         return found
 
     def raw(self, variable: Variable) -> Array:
-        return Hdf5Array(self.file, variable.path, self.handle, self.describe(variable.path))
+        path = variable.path
+        return Hdf5Array(self.file, path, self.handle, self._node(path), self.describe(path))
 
     def loader(self, variable: Variable) -> Callable[[], NDArray[Any]]:
         return functools.partial(_load, self.file, variable.path)
@@ -138,6 +144,9 @@ class _Attributes(Mapping[str, Any]):
         if key not in self.names:
             raise KeyError(key)
         return self.attrs[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.names
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names)

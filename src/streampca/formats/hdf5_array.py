@@ -28,8 +28,7 @@ _indexing = threading.Lock()
 class Hdf5Array(Array):
     """Read by position in the file where the codecs are common ones, and through h5py otherwise."""
 
-    def __init__(self, file: File, path: str, handle: h5py.File, name: str) -> None:
-        dataset = handle[path]
+    def __init__(self, file: File, path: str, handle: h5py.File, dataset: h5py.Dataset, name: str) -> None:
         self.file, self.path = file, path
         self.filters = filter_ids(dataset)
         sources = check_sources(name, dataset)
@@ -71,7 +70,9 @@ class Hdf5Array(Array):
         if self.header.fill is None or 0 in self.header.shape:
             return None
         if self.layout.codecs and self.holder:
-            return count_stored(self.header, self.layout, self._current_index().positions(), axis)
+            index = self._current_index()
+            complete = len(index.numbers) == math.prod(self.layout.grid)
+            return None if complete else count_stored(self.header, self.layout, index.positions(), axis)
         with self.file.open() as handle:
             dataset = self._dataset(handle)
             if dataset.is_virtual:

@@ -3,6 +3,7 @@
 import array
 import itertools
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +47,8 @@ def load_plugins(name: str, filters: tuple[int, ...]) -> None:
 def layout_of(dataset: h5py.Dataset, direct: bool) -> Layout:
     """Contiguous storage is one chunk. `direct` says that the file's bytes may be read without the library."""
     shape, dtype, chunk = dataset.shape, dataset.dtype, dataset.chunks
-    contiguous = dataset.id.get_create_plist().get_layout() == h5py.h5d.CONTIGUOUS and not dataset.external
+    properties = dataset.id.get_create_plist()
+    contiguous = properties.get_layout() == h5py.h5d.CONTIGUOUS and not dataset.external
     filters = filter_ids(dataset)
     direct = (
         direct
@@ -57,7 +59,7 @@ def layout_of(dataset: h5py.Dataset, direct: bool) -> Layout:
     )
     if chunk is None:
         chunk = tuple(max(1, size) if direct else 1 for size in shape)
-    undefined = dataset.id.get_create_plist().fill_value_defined() == h5py.h5d.FILL_VALUE_UNDEFINED
+    undefined = properties.fill_value_defined() == h5py.h5d.FILL_VALUE_UNDEFINED
     fill = 0 if undefined else dataset.fillvalue
     codecs = codecs_of(filters, dtype.itemsize) if direct else None
     return Layout(shape, chunk, dtype, fill, tuple(range(len(shape))), codecs)
@@ -82,7 +84,8 @@ class ChunkIndex:
             found.extend((chunk.byte_offset, chunk.size, chunk.filter_mask))
 
         if dataset.chunks:
-            dataset.id.chunk_iter(note)
+            with _small_metadata_cache(dataset):
+                dataset.id.chunk_iter(note)
         elif size := dataset.id.get_storage_size():  # the offset of unallocated storage is junk behind a user block
             corners.extend([0] * dataset.ndim)
             found.extend((dataset.id.get_offset(), size, 0))
@@ -93,8 +96,10 @@ class ChunkIndex:
             entries[:, 0] += dataset.file.userblock_size
         inside = np.flatnonzero((positions < layout.grid).all(axis=1))
         numbers = np.ravel_multi_index(tuple(positions[inside].T), layout.grid) if len(inside) else inside
-        rising = np.argsort(numbers)
-        return cls(layout.grid, numbers[rising], entries[inside[rising]])
+        if len(inside) < len(entries) or (numbers[1:] < numbers[:-1]).any():  # seldom, so the copies are spared
+            rising = np.argsort(numbers)
+            numbers, entries = numbers[rising], entries[inside[rising]]
+        return cls(layout.grid, numbers, entries)
 
     def positions(self) -> NDArray[np.int64]:
         if not len(self.numbers):
@@ -112,8 +117,22 @@ class ChunkIndex:
             yield from zip(batch, *entries.tolist(), strict=True)
 
 
+@contextmanager
+def _small_metadata_cache(dataset: h5py.Dataset) -> Iterator[None]:
+    """The nodes of a chunk index are visited once, and take ten times the memory that the cache counts for them."""
+    file = h5py.h5i.get_file_id(dataset.id)
+    usual, small = file.get_mdc_config(), file.get_mdc_config()
+    small.set_initial_size = True
+    small.min_size = small.initial_size = small.max_size = 128 << 10
+    file.set_mdc_config(small)
+    try:
+        yield
+    finally:
+        file.set_mdc_config(usual)
+
+
 def _corrected(dataset: h5py.Dataset, positions: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Undo a fault of `chunk_iter` (seen up to HDF5 2.0) that would put chunks in the wrong places.
+    """Undo a fault of `chunk_iter` (seen in HDF5 2.0) that would put chunks in the wrong places.
 
     New-style files number the chunks of a dataset with one unlimited axis as if that axis came first, but
     `chunk_iter` turns the numbers into positions as if the axes before it did not exist.

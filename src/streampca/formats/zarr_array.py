@@ -51,7 +51,7 @@ class ZarrArray(Array):
             held = RUN_BYTES + (6 + store.in_flight) * shards.index_bytes
         self.header = replace(
             header,
-            read_cost=header.read_cost + store.byte_cost + (store.request_cost + 6e-6) / request,
+            read_cost=header.read_cost + store.byte_cost + (store.request_cost + 20e-6) / request,
             read_memory=header.read_memory + held + (0 if store.seekable else (store.in_flight + 1) * request),
         )
 

@@ -57,6 +57,8 @@ def without_auxiliaries(tree: Tree, variables: list[Variable]) -> list[Variable]
 
 def scaling(name: str, stored: np.dtype[Any], attrs: Mapping[str, Any]) -> Scaling | None:
     """What gives the values that xarray gives. None if they are the stored ones."""
+    if not any(key in attrs for key in _PACKING):
+        return None
     scale, offset = factor(name, attrs, "scale_factor"), factor(name, attrs, "add_offset")
     kind = {("i", "true"): "u", ("u", "false"): "i"}.get((stored.kind, text(attrs.get("_Unsigned")).lower()))
     meant = np.dtype(f"{kind}{stored.itemsize}") if kind else None
