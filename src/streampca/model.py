@@ -1,10 +1,85 @@
 """Frozen settings and results."""
 
+import math
+import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
+
+from streampca.boxes import Shape
+from streampca.errors import UsageError
+from streampca.numerics.factor import Factor, inverse_deviations
+from streampca.numerics.moments import Moments
+from streampca.numerics.scatter import Scatter
+from streampca.numerics.worker import Floats
+
+SOLVERS = ("auto", "covariance", "gram", "krylov", "sketch", "dask-svd")
+RULES = ("mle", "gavish-donoho")
+
+Count = int | float | str | None
+Axis = int | str
+Pick = int | range
+"""What is selected along one axis of a file; a number drops the axis."""
+
+
+def is_whole(value: object, least: int) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if not isinstance(value, str | bool | np.bool_) or value not in choices:
+        raise UsageError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Settings:
+    n_components: Count = None
+    center: bool = True
+    standardize: bool = False
+    whiten: bool = False
+    ddof: int = 1
+    solver: str = "auto"
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        count: Any = self.n_components
+        if is_whole(count, 1):
+            object.__setattr__(self, "n_components", int(count))
+        elif isinstance(count, float | np.floating) and 0 < count < 1:
+            object.__setattr__(self, "n_components", float(count))
+        elif count is not None and not (isinstance(count, str) and count in RULES):
+            raise UsageError(
+                "n_components (-k) must be a count of 1 or more, a fraction between 0 and 1, 'mle', 'gavish-donoho', "
+                f"or None (all), not {count!r}"
+            )
+        for name in ("center", "standardize", "whiten"):
+            check_choice(name, getattr(self, name), (True, False))
+            object.__setattr__(self, name, bool(getattr(self, name)))
+        if not is_whole(self.ddof, 0):
+            raise UsageError(f"ddof must be a whole number, 0 or more, not {self.ddof!r}")
+        object.__setattr__(self, "ddof", int(self.ddof))
+        check_choice("solver", self.solver, SOLVERS)
+        check_choice("precision", self.precision, ("auto", "float64"))
+
+    def divisor(self, weight: float) -> float:
+        """What turns sums of squares into variances. Until enough rows have come, it is their count."""
+        return weight - self.ddof if weight > self.ddof else weight
+
+    def scale(self, moments: Moments) -> Floats | None:
+        """What each feature is multiplied by."""
+        if not self.standardize:
+            return None
+        return inverse_deviations(moments.squares) * math.sqrt(self.divisor(moments.weight))
+
+    def total(self, moments: Moments) -> float:
+        """The sum of all the eigenvalues, as sums of squares."""
+        squares = moments.squares if self.center else moments.squares + moments.weight * moments.mean**2
+        scale = self.scale(moments)
+        return float((squares if scale is None else squares * scale * scale).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,3 +88,153 @@ class Coordinate:
 
     values: NDArray[Any]
     attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    """A mask, weights or confounds by value, with the names of its axes if it has them."""
+
+    values: NDArray[Any]
+    dims: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """How inputs are read. A text `mask`, `confounds` or `feature_weights` is a path with `{dir}` or `{stem}` in it."""
+
+    dataset: str | None = None
+    raw: str | None = None
+    stack: bool = False
+    select: str | None = None
+    time: Axis | None = None
+    samples: tuple[Axis, ...] | None = None
+    features: tuple[Axis, ...] | None = None
+    mask: Named | str | None = None
+    missing: str = "error"
+    unwritten: str = "error"
+    detrend: int = 0
+    confounds: Named | str | None = None
+    normalize: str | None = None
+    period: int | None = None
+    bin: int | None = None
+    feature_weights: Named | str | None = None
+
+    @property
+    def per_run(self) -> bool:
+        """Whether a value depends on the rest of its series, so that a run cannot grow."""
+        return bool(self.detrend or self.normalize or self.confounds is not None or self.missing == "mean")
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The columns of the matrix, in the recording's own shape."""
+
+    dims: tuple[str, ...]
+    shape: Shape
+    input_dims: tuple[str, ...]
+    """All the axes of an input, in its order."""
+    time: str | None = None
+    """The one of `input_dims` that is time."""
+    named: bool = False
+    """Whether the input gave `dims`."""
+    coords: Mapping[str, Coordinate] = field(default_factory=dict)
+    geometry: Mapping[str, Any] = field(default_factory=dict)
+    mask: NDArray[np.bool_] | None = None
+    weights: Floats | None = None
+    absent: NDArray[np.bool_] | None = None
+    """The series that were missing throughout the first run, over the axes that are not time."""
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def count(self) -> int:
+        return self.size if self.mask is None else int(self.mask.sum())
+
+    def shaped(self, kept: Floats) -> Floats:
+        """Values over the kept features (the last axis) in the features' shape, NaN where masked."""
+        if self.mask is None:
+            return kept.reshape(*kept.shape[:-1], *self.shape)
+        shaped = np.full((*kept.shape[:-1], *self.shape), np.nan, kept.dtype)
+        shaped[..., self.mask] = kept
+        return shaped
+
+    def kept(self, shaped: Floats) -> Floats:
+        """The inverse of `shaped`."""
+        flat = shaped.reshape(*shaped.shape[: shaped.ndim - len(self.shape)], self.size)
+        return flat if self.mask is None else flat.compress(self.mask.ravel(), axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    components: Floats
+    """(k, kept features)"""
+    values: Floats
+    """The eigenvalues as sums of squares: the squares of the singular values."""
+    errors: Floats
+
+    def first(self, count: int) -> "Solution":
+        if count == len(self.values):
+            return self
+        return Solution(self.components[:count].copy(), self.values[:count], self.errors[:count])
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """One entry in the record of inputs: a part of an array that the model has taken in."""
+
+    name: str
+    location: str | None
+    origin: str | None
+    """The location under which the array was first seen; copies and later parts share it."""
+    dataset: str | None
+    frames: tuple[str, ...]
+    """The files of a stack."""
+    shape: Shape
+    dtype: str
+    picks: tuple[Pick, ...]
+    time: int | None
+    """Counted among all the axes of the file."""
+    samples: tuple[int, ...]
+    total: int
+    """Hashes of a fixed sample of blocks, and a checksum of every value."""
+    stamp: str | None
+    reading: Reading
+    weighted: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """All that a model knows."""
+
+    settings: Settings
+    reading: Reading
+    features: Features
+    solver: str
+    state: Scatter | Factor | Moments | None
+    """Moments alone where no small state is exact; None while the batches in `held` await their first solve."""
+    solution: Solution | None = None
+    inputs: tuple[Segment, ...] = ()
+    patterns: tuple[str, ...] = ()
+    copies: Mapping[str, str] = field(default_factory=dict)
+    """The stamps of files that were found to be copies."""
+    held: tuple[tuple[NDArray[Any], Floats | None], ...] = ()
+    """Rows and their weights that came in batches, kept because there is no state to fold them into."""
+    borrowed: tuple[Any, ...] = ()
+    """The runs of the caller's own arrays, for reading them again in this process. Never saved."""
+    passes: int = 0
+    notes: tuple[str, ...] = ()
+
+    @property
+    def moments(self) -> Moments:
+        assert self.state is not None
+        return self.state if isinstance(self.state, Moments) else self.state.moments
+
+    def having(self, **changes: Any) -> "Fitted":
+        return replace(self, **changes)
+
+
+def most_components(moments: Moments) -> int:
+    """min(n, d), where a row of weight 2 counts twice."""
+    return min(max(moments.rows, int(min(moments.weight, 1e15))), len(moments.anchor))

@@ -1,0 +1,46 @@
+"""Checkpoints: the results of folds, so that a solver run again skips the work that it has done.
+
+Solvers are deterministic, so they need no code to resume: each fold that they ask for again is answered from here.
+"""
+
+import time
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.engine.work import S, flatten
+
+_MOST_SHARE = 0.04  # of the running time
+
+
+class Shelf(Protocol):
+    def load(self, name: str) -> Mapping[str, NDArray[Any]] | None: ...
+
+    def save(self, name: str, arrays: dict[str, NDArray[Any]]) -> None: ...
+
+
+class Journal:
+    def __init__(self, shelf: Shelf, every: float) -> None:
+        self._shelf, self._every = shelf, every
+        self._started = time.monotonic()
+        self._due = self._started + every
+        self.resumed = False
+
+    def recall(self, name: str) -> tuple[Mapping[str, NDArray[Any]], int] | None:
+        """A fold's flattened summary, and the number of the first block that it lacks."""
+        arrays = self._shelf.load(name)
+        if arrays is None:
+            return None
+        self.resumed = True
+        return arrays, int(arrays["next_block"])
+
+    def offer(self, name: str, summary: S, next_block: int, *, finished: bool) -> None:
+        """Save if it is time. A finished fold is worth saving sooner, since later checkpoints do not contain it."""
+        now = time.monotonic()
+        if now < (self._started + self._every if finished else self._due):
+            return
+        self._shelf.save(name, {**flatten(summary), "next_block": np.asarray(next_block)})
+        after = time.monotonic()
+        self._due = after + (max(self._every, (after - now) / _MOST_SHARE) if self._every else 0)

@@ -1,0 +1,94 @@
+"""What a fold is given, and how a summary is laid flat for a checkpoint or a model."""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.numerics.worker import Worker
+
+
+class Summary(Protocol):
+    """A dataclass of arrays, numbers, dicts of arrays and other such dataclasses."""
+
+    def merge(self, other: Self, worker: Worker) -> None: ...
+
+
+S = TypeVar("S", bound=Summary)
+T = TypeVar("T")
+
+
+class Work(Protocol[S]):
+    """One pass over numbered blocks. Picklable, so that a cluster can run it."""
+
+    def start(self) -> S: ...
+
+    def add(self, summary: S, block: int, worker: Worker) -> None: ...
+
+    def bytes_in(self, block: int) -> int: ...
+
+    @property
+    def tasks(self) -> Sequence[range]:
+        """The blocks, in stretches that each get a summary of their own."""
+
+    @property
+    def shared(self) -> bool:
+        """Whether all threads work on one block and one summary, rather than each on its own."""
+
+
+@dataclasses.dataclass
+class Nothing:
+    """The summary of a pass that only writes."""
+
+    def merge(self, other: "Nothing", worker: Worker) -> None:
+        pass
+
+
+def run_task(work: Work[S], blocks: range, worker: Worker, done: Callable[[int], None]) -> S:
+    summary = work.start()
+    with np.errstate(all="ignore"):  # kernels check their own results
+        for block in blocks:
+            work.add(summary, block, worker)
+            done(block)
+    return summary
+
+
+def taper(count: int, most: int, fewest: int, lanes: int) -> list[range]:
+    """Tasks of `most` blocks, shrinking to `fewest` towards the end so that the lanes finish together."""
+    tasks, start = [], 0
+    fewest = min(fewest, math.ceil(count / lanes))
+    while start < count:
+        length = max(fewest, min(most, (count - start) // (2 * lanes)))
+        tasks.append(range(start, min(count, start + length)))
+        start += length
+    return tasks
+
+
+def flatten(summary: Any, prefix: str = "") -> dict[str, NDArray[Any]]:
+    arrays: dict[str, NDArray[Any]] = {}
+    for field in dataclasses.fields(summary):
+        value, name = getattr(summary, field.name), prefix + field.name
+        if dataclasses.is_dataclass(value):
+            arrays |= flatten(value, name + ".")
+        elif isinstance(value, dict):
+            arrays |= {f"{name}.{key}": array for key, array in value.items()}
+        else:
+            arrays[name] = np.asarray(value)
+    return arrays
+
+
+def unflatten(kind: type[T], arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> T:
+    values: dict[str, Any] = {}
+    for field, hint in typing.get_type_hints(kind).items():
+        name = prefix + field
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+            values[field] = unflatten(hint, arrays, name + ".")
+        elif typing.get_origin(hint) is dict:
+            values[field] = {int(key[len(name) + 1 :]): arrays[key] for key in arrays if key.startswith(name + ".")}
+        else:
+            values[field] = hint(arrays[name]) if hint in (int, float, bool) else arrays[name]
+    return kind(**values)

@@ -1,0 +1,100 @@
+"""The largest eigenpairs of a symmetric matrix in memory, by whichever method is fastest in the room there is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.errors import AccuracyError
+from streampca.numerics.lanczos import Eigen, block_width, lanczos
+from streampca.numerics.worker import Floats, spans
+
+_BLOCKS = 6
+_SCIPY_BYTES = 30 << 20
+
+
+@dataclass(frozen=True)
+class Symmetric:
+    """S·(matrix + rowᵀrow)·S for a diagonal S, without a second matrix unless a method needs one."""
+
+    matrix: Floats
+    scale: Floats | None = None
+    row: Floats | None = None
+
+    def apply(self, rows: Floats) -> tuple[Floats, float]:
+        rows = rows if self.scale is None else rows * self.scale
+        image = rows @ self.matrix
+        if self.row is not None:
+            image += np.outer(rows @ self.row, self.row)
+        return (image if self.scale is None else image * self.scale), 0.0
+
+    def dense(self, *, copy: bool = False) -> Floats:
+        if self.scale is None and self.row is None and not copy:
+            return self.matrix
+        dense = self.matrix.copy()
+        for rows in spans(len(dense), 256):
+            if self.row is not None:
+                dense[rows] += np.outer(self.row[rows], self.row)
+            if self.scale is not None:
+                dense[rows] *= self.scale
+                dense[rows] *= self.scale[rows, None]
+        return dense
+
+    def spectrum(self) -> Floats:
+        values: Floats = np.maximum(np.linalg.eigvalsh(self.dense())[::-1], 0)
+        return values
+
+
+def spectrum_bytes(size: int) -> int:
+    return 16 * size**2
+
+
+def _methods(size: int, count: int) -> list[tuple[str, float, int]]:
+    """Each method that applies, with rough seconds on one core and bytes beyond the matrix; the fastest first."""
+    methods = [("subset", 0.1 + 8e-11 * size**3 + 4e-10 * size**2 * count, 8 * size * (size + 2 * count) + _SCIPY_BYTES)]
+    if size < 32_767:  # beyond, LAPACK's workspace overflows 32 bits
+        methods.append(("all", 2e-10 * size**3, 40 * size**2))
+    width = block_width(count)
+    if size >= _BLOCKS * width:
+        memory = 8 * width * ((_BLOCKS + 5) * size + 7 * _BLOCKS**2 * width)
+        methods.append(("lanczos", 16 * _step_seconds(size, width), memory))
+    return sorted(methods, key=lambda method: method[1])
+
+
+def _step_seconds(size: int, width: int) -> float:
+    return 1e-3 + 1e-10 * size * width * (size + 6 * _BLOCKS * width) + 4e-10 * (_BLOCKS * width * 0.8) ** 3
+
+
+def eigen_cost(size: int, count: int, room: float) -> tuple[float, int]:
+    """Seconds and bytes of `largest` in `room`; of the leanest method if none fits."""
+    methods = _methods(size, count)
+    fitting = [method for method in methods if method[2] <= room]
+    if not fitting:
+        return min(methods, key=lambda method: method[2])[1:]
+    return fitting[0][1], max(method[2] for method in fitting[: 2 if fitting[0][0] == "lanczos" else 1])
+
+
+def largest(symmetric: Symmetric, count: int, room: float) -> Eigen:
+    size = len(symmetric.matrix)
+    methods = _methods(size, count)
+    methods = [method for method in methods if method[2] <= room] or [min(methods, key=lambda method: method[2])]
+    for position, (name, _, _) in enumerate(methods):
+        if name == "all":
+            values, vectors = np.linalg.eigh(symmetric.dense())
+        elif name == "subset":
+            import scipy.linalg
+
+            wanted = (size - count, size - 1)
+            values, vectors = scipy.linalg.eigh(
+                symmetric.dense(copy=True).T, subset_by_index=wanted, driver="evr", overwrite_a=True, check_finite=False
+            )
+        else:
+            width = block_width(count)
+            # On a flat spectrum, give up once a direct method would have finished.
+            patience = int(methods[position + 1][1] / _step_seconds(size, width)) if methods[position + 1 :] else 5000
+            start = np.random.default_rng(0).standard_normal((width, size))
+            found = lanczos(symmetric.apply, start, count, blocks=_BLOCKS, steps=patience + 1, tolerance=1e-9)
+            if found.converged:
+                return found
+            continue
+        return Eigen(np.maximum(values[::-1][:count], 0), vectors.T[::-1][:count].copy(), np.zeros(count))
+    raise AccuracyError("the eigensolver did not converge: give it more memory, so that a direct method fits")

@@ -1,0 +1,144 @@
+"""The low-rank summary: rows F with FᵀF the scatter, less what had to be discarded to keep them few."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.numerics.moments import Moments, check_finite
+from streampca.numerics.worker import Floats, Worker
+
+_COLUMNS = 1024
+_FLOAT32_ERROR = 4e-6  # of the largest eigenvalue: generous, since it goes into a bound
+_FLOAT32_WHEN_LOSING = 1e-5
+
+
+def capacity(rank: int, features: int) -> int:
+    """How many rows are held at most. A factor that keeps everything is cheapest to reduce in long stretches."""
+    return rank + 2 + (max(rank, 32) if rank < features else max(2 * rank, 2**18 // features))
+
+
+def inverse_deviations(squares: Floats) -> Floats:
+    """What brings each feature's sum of squares to 1, and a constant feature to 0."""
+    inverse: Floats = np.divide(1, np.sqrt(squares), out=np.zeros_like(squares), where=squares > 0)
+    return inverse
+
+
+@dataclass
+class Factor:
+    moments: Moments
+    rows: Floats
+    """In the data's own units, even when standardising: the deviations keep changing as data comes."""
+    rank: int
+    center: bool
+    standardize: bool
+    lost: float
+    """A bound on the spectral norm of what was discarded; when standardising, under the scale of `lost_under`."""
+    lost_under: Floats
+    losing: bool = True
+    """Whether truncation has been losing so much more than float32 would that float32 is worth trying."""
+
+    def __post_init__(self) -> None:
+        self._room: Floats | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_room": None}
+
+    @classmethod
+    def empty(cls, features: int, rank: int, *, center: bool, standardize: bool) -> Self:
+        nothing = np.empty((0, features))
+        return cls(Moments.empty(features), nothing, min(rank, features), center, standardize, 0.0, np.zeros(features))
+
+    def add(self, values: NDArray[Any], weights: Floats | None, worker: Worker) -> None:
+        while len(values):
+            space = self._extend(len(values) + 1, worker)
+            count = len(space) - 1
+            self.moments.absorb(values[:count], None if weights is None else weights[:count], space, center=self.center)
+            values, weights = values[count:], None if weights is None else weights[count:]
+
+    def add_rows(self, rows: Floats, worker: Worker) -> None:
+        """Add rows that are already part of the moments."""
+        while len(rows):
+            space = self._extend(len(rows), worker)
+            space[...], rows = rows[: len(space)], rows[len(space) :]
+
+    def merge(self, other: "Factor", worker: Worker) -> None:
+        between = self.moments.merge(other.moments)
+        self.lost, self.lost_under = self.bound() + other.bound(self.moments.squares), self.moments.squares
+        self.add_rows(other.rows, worker)
+        if self.center:
+            self.add_rows(between[None], worker)
+
+    def bound(self, squares: Floats | None = None) -> float:
+        """`lost`, under the scale of the present sums of squares, or of later ones. These only grow."""
+        if not (self.standardize and self.lost):
+            return self.lost
+        scale = inverse_deviations(self.moments.squares if squares is None else squares)
+        return self.lost * float((self.lost_under * scale * scale).max())
+
+    def _extend(self, wanted: int, worker: Worker) -> Floats:
+        """Lengthen `rows` by up to `wanted`, at least two if that many are wanted, and return the new part."""
+        most = capacity(self.rank, self.rows.shape[1])
+        if len(self.rows) + 2 > most:
+            self.reduce(worker)
+        held = len(self.rows)
+        if self._room is None or self.rows.base is not self._room:
+            self._room = np.empty((most, self.rows.shape[1]))
+            self._room[:held] = self.rows
+        self.rows = self._room[: held + wanted]
+        return self.rows[held:]
+
+    def scale(self) -> Floats | None:
+        return inverse_deviations(self.moments.squares) if self.standardize else None
+
+    def gram(self, dtype: type[np.floating[Any]], worker: Worker) -> Floats:
+        """The products of the scaled rows with each other."""
+        scale = self.scale()
+
+        def part(share: slice) -> Floats:
+            total = np.zeros((len(self.rows),) * 2)
+            for start in range(share.start, share.stop, 4 * _COLUMNS):
+                columns = slice(start, min(start + 4 * _COLUMNS, share.stop))
+                tile = self.rows[:, columns] if scale is None else self.rows[:, columns] * scale[columns]
+                tile = tile.astype(dtype, copy=False)
+                total += tile @ tile.T
+            return total
+
+        width = self.rows.shape[1]
+        gram: Floats = sum(worker.each(part, worker.shares(width, width)), np.zeros(()))
+        return gram
+
+    def reduce(self, worker: Worker) -> None:
+        """Keep `rank` rows."""
+        if len(self.rows) <= self.rank:
+            return
+        if self.rank == self.rows.shape[1]:
+            self.rows[: self.rank] = np.linalg.qr(self.rows, mode="r")
+        else:
+            self._truncate(worker)
+        self.rows = self.rows[: self.rank]
+
+    def _truncate(self, worker: Worker) -> None:
+        # Any orthonormal mixing of the rows leaves a positive semidefinite remainder, so the bound is a true one.
+        squares = self.moments.squares[self.moments.squares > 0]
+        in_range = len(squares) and squares.min() > 1e-20 and (squares + self.moments.mean.max() ** 2).max() < 1e30
+        dtype: type[np.floating[Any]]
+        for dtype in (np.float32, np.float64) if self.losing and in_range else (np.float64,):
+            gram = self.gram(dtype, worker)
+            if dtype is np.float32 and not np.isfinite(gram).all():
+                continue
+            check_finite(gram)
+            values, vectors = np.linalg.eigh(gram)
+            discarded = max(0.0, float(values[-self.rank - 1]))
+            self.losing = discarded > _FLOAT32_WHEN_LOSING * float(values[-1])
+            if self.losing:
+                break
+        rounding = _FLOAT32_ERROR * float(values[-1]) if dtype is np.float32 else 0.0
+        self.lost, self.lost_under = self.bound() + discarded + rounding, self.moments.squares
+        mixing = np.ascontiguousarray(vectors[:, : -self.rank - 1 : -1].T, dtype)
+
+        def mix(columns: slice) -> None:
+            self.rows[: self.rank, columns] = mixing @ self.rows[:, columns].astype(dtype, copy=False)
+
+        worker.each(mix, worker.shares(self.rows.shape[1], _COLUMNS))

@@ -1,0 +1,68 @@
+"""The Krylov summary: Q·YᵀY for a block of rows Q, without forming YᵀY."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from streampca.numerics.moments import Moments, check_finite
+from streampca.numerics.products import Shifted
+from streampca.numerics.worker import Floats, Worker
+
+_COLUMNS = 4096
+_FLOAT32_RANGE = (1e-12, 1e15)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The block Q, also in float32 if that may be used."""
+
+    double: Floats
+    single: Floats | None
+
+    @classmethod
+    def of(cls, rows: Floats, *, rounded: bool) -> Self:
+        return cls(rows, rows.astype(np.float32) if rounded else None)
+
+
+@dataclass
+class Image:
+    rows: Floats
+    moments: Moments
+    """Gathered in the first pass over rows, when the mean is not known yet."""
+
+    @classmethod
+    def empty(cls, probe: Probe) -> Self:
+        return cls(np.zeros(probe.double.shape), Moments.empty(probe.double.shape[1]))
+
+    def add(self, shifted: Shifted, weights: Floats | None, probe: Probe, worker: Worker) -> None:
+        if probe.single is not None:
+            values = shifted.compute(np.float32, worker)
+            along = self._project(values, probe.single, weights, worker)
+            if _FLOAT32_RANGE[0] < np.abs(along).max() < _FLOAT32_RANGE[1]:
+                return self._spread(along, values, worker)
+        values = shifted.compute(np.float64, worker)
+        along = self._project(values, probe.double, weights, worker)
+        check_finite(along)
+        return self._spread(along, values, worker)
+
+    @staticmethod
+    def _project(values: Floats, block: Floats, weights: Floats | None, worker: Worker) -> Floats:
+        along = worker.matmul(values, block.T, np.empty((len(values), len(block)), values.dtype))
+        if weights is not None:
+            along *= weights[:, None]
+        return along
+
+    def _spread(self, along: Floats, values: Floats, worker: Worker) -> None:
+        def add_columns(columns: slice) -> Any:
+            self.rows[:, columns] += along.T @ values[:, columns]
+
+        worker.each(add_columns, worker.shares(values.shape[1], _COLUMNS))
+
+    def merge(self, other: "Image", worker: Worker) -> None:
+        self.rows += other.rows
+        between = self.moments.merge(other.moments)
+        if between.any():
+            # The first pass only makes a start, which must lean towards every direction that the data has.
+            push = np.random.default_rng(self.moments.rows).standard_normal((1, len(self.rows)))
+            self._spread(push * np.linalg.norm(between) / np.sqrt(len(between)), between[None], worker)

@@ -1,0 +1,94 @@
+"""The largest eigenpairs of a positive semidefinite operator: block Lanczos with thick restarts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.numerics.basis import complete, mix_in_place, orthonormalize, remove
+from streampca.numerics.products import ROUNDOFF
+from streampca.numerics.worker import Floats
+
+Operator = Callable[[Floats], tuple[Floats, float]]
+"""Rows Q to the rows of Q·A, and the relative rounding error of those (0 in float64)."""
+
+
+@dataclass(frozen=True)
+class Eigen:
+    values: Floats
+    """Falling."""
+    vectors: Floats
+    """One a row."""
+    errors: Floats
+    converged: bool = True
+
+
+def block_width(count: int) -> int:
+    """Wider than k, so that a cluster at the k-th value still converges; one short of a width that suits BLAS."""
+    return (count + max(10, count // 4) + 8) // 8 * 8 - 1
+
+
+def lanczos(apply: Operator, start: Floats, count: int, *, blocks: int, steps: int, tolerance: float = 8e-6) -> Eigen:
+    """Iterate from the rows `start`, holding at most `blocks` blocks, until `count` pairs meet the promise.
+
+    The result is marked unconverged, and has a whole block of vectors to start again from, when `steps` run out or
+    the operator's rounding is in the way. The operator's size must be at least three blocks, and so must `blocks`.
+    """
+    width, size = start.shape
+    most = min(blocks, size // width) * width
+    basis, projected = np.empty((most, size)), np.zeros((most, most))
+    basis[:width] = start
+    del start
+    orthonormalize(basis[:width])
+    used, rounding = width, 0.0
+    for step in range(steps):
+        newest = slice(used - width, used)
+        image, noise = apply(basis[newest])
+        rounding = max(rounding, noise)
+        projected[newest, :used] = remove(image, basis[:used])
+        following = basis[used : used + width]
+        following[...] = image
+        complete(following, basis[:used])
+        coupling = image @ following.T
+        del image
+        projected[newest, used : used + width] = coupling
+
+        square = projected[:used, :used]
+        values, mixing = np.linalg.eigh((square + square.T) / 2)
+        values, mixing = values[::-1], np.ascontiguousarray(mixing.T[::-1])
+        top, kept = np.maximum(values[:count], 0), mixing[:count]
+        unit = float(top[0]) or 1.0  # keeps squares of very large or small variances in range
+        residuals = np.linalg.norm(kept[:, newest] @ coupling / unit, axis=1)
+        blur = drift = np.zeros(count)
+        if rounding:
+            # The recurrence cannot see the operator's own error: add its size, and the asymmetry that it leaves.
+            blur = 3 * rounding * np.sqrt(kept**2 @ np.square(projected[:used] / unit).sum(axis=1))
+            skew = kept @ (square - square.T) @ mixing[:width].T / unit
+            drift = 5 * ROUNDOFF * top / unit + 3 * np.sqrt(np.square(skew).mean(axis=1))
+        errors, met = _judge(top / unit, float(values[width - 1]) / unit, residuals + blur, drift, tolerance)
+        if met.all():
+            return Eigen(top, kept @ basis[:used], errors * unit)
+        hopeless = (blur > 5 * tolerance * top / unit) | (~met & (residuals < 0.1 * blur))
+        if hopeless.any() or step == steps - 1:
+            break
+
+        if used + 2 * width > most:
+            keep = max(width, (most - 2 * width) * 2 // 3)
+            square, coupling = mixing[:keep] @ square @ mixing[:keep].T, mixing[:keep, newest] @ coupling
+            mix_in_place(mixing[:keep], basis[:used])
+            basis[keep : keep + width] = following
+            projected[...] = 0
+            projected[:keep, :keep], projected[:keep, keep : keep + width] = square, coupling
+            used = keep
+        used += width
+    return Eigen(values[:width], mixing[:width] @ basis[:used], np.full(width, np.inf), converged=False)
+
+
+def _judge(values: Floats, last: float, residuals: Floats, drift: Floats, tolerance: float) -> tuple[Floats, Floats]:
+    """Each value's error, and whether the pair is good enough. In units of the largest value."""
+    gaps = values - max(last, 0)
+    # A small residual alone says little inside a tight cluster: the error is r²/gap only where there is a gap.
+    errors = np.minimum(residuals, np.divide(residuals**2, gaps, out=residuals.copy(), where=gaps > 0))
+    tiny = residuals <= min(1e-8, tolerance) * values + 5e-14
+    apart = (residuals <= tolerance * values) & (residuals**2 <= 1e-7 * values * gaps)
+    return errors + drift, (tiny | apart) & (drift <= 8e-7 * values)

@@ -1,0 +1,107 @@
+"""Means and sums of squares that merge without losing digits (Welford, Chan)."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.numerics.worker import Floats
+
+
+class NotFiniteError(ArithmeticError):
+    """A kernel met a NaN or an infinity, or overflowed. Whoever supplied the values can say where."""
+
+
+def check_finite(values: Floats) -> None:
+    if not np.isfinite(values).all():
+        raise NotFiniteError
+
+
+def exceeds_float64(values: NDArray[Any]) -> bool:
+    """Whether these are integers that a cast would round."""
+    if values.dtype.kind == "f" or values.itemsize < 8 or not values.size:
+        return False
+    return max(int(values.max()), -int(values.min())) > 2**53
+
+
+def subtract(values: NDArray[Any], shift: Floats, out: Floats) -> Floats:
+    """`values - shift`, rounded only after the subtraction."""
+    if exceeds_float64(values):
+        np.add((values >> 32) * 2.0**32 - shift, values & 0xFFFFFFFF, out=out, casting="same_kind")
+        return out
+    if values.dtype != out.dtype and np.can_cast(values.dtype, out.dtype) and shift.dtype == out.dtype:
+        np.copyto(out, values)  # a plain cast and a subtraction in place beat NumPy's buffered mixed-type loop
+        values = out
+    rows, columns = values.shape
+    fold = 2048 // max(1, columns)
+    if shift.ndim == 1 and 1 < fold <= rows // 8 and values.flags.c_contiguous and out.flags.c_contiguous:
+        # NumPy pays for each row of a broadcast, so short rows are laid end to end.
+        body, width = rows - rows % fold, fold * columns
+        np.subtract(values[:body].reshape(-1, width), np.tile(shift, fold), out=out[:body].reshape(-1, width))
+        np.subtract(values[body:], shift, out=out[body:])
+    else:
+        np.subtract(values, shift, out=out)
+    return out
+
+
+@dataclass
+class Moments:
+    """The mean is `anchor + offset`: a row of the data, and a difference that a large baseline cannot round away."""
+
+    weight: float
+    rows: int
+    anchor: Floats
+    offset: Floats
+    squares: Floats
+    """Each feature's sum of squared deviations from its mean."""
+
+    @classmethod
+    def empty(cls, features: int) -> Self:
+        return cls(0.0, 0, np.zeros(features), np.zeros(features), np.zeros(features))
+
+    @classmethod
+    def centre(cls, values: NDArray[Any], weights: Floats | None, out: Floats) -> Self:
+        """The moments of `values`. `out` becomes their deviations, times the root of their weights."""
+        anchor = values[0 if weights is None else weights.argmax()].astype(np.float64)
+        subtract(values, anchor, out)
+        each = np.ones(len(values)) if weights is None else weights
+        weight = float(each.sum())
+        offset = each @ out / weight
+        subtract(out, offset, out)
+        if weights is not None:
+            out *= np.sqrt(weights)[:, None]
+        squares = np.einsum("ij,ij->j", out, out)
+        check_finite(squares)
+        return cls(weight, len(values), anchor, offset, squares)
+
+    @property
+    def mean(self) -> Floats:
+        return self.anchor + self.offset
+
+    def merge(self, other: "Moments") -> Floats:
+        """Take in `other`. Returns the row whose outer product is the scatter between the two means."""
+        if not self.weight:
+            self.anchor = other.anchor
+        weight = self.weight + other.weight
+        if not other.weight:
+            return np.zeros_like(self.offset)
+        step = (other.anchor - self.anchor) + (other.offset - self.offset)
+        between: Floats = step * np.sqrt(self.weight / weight * other.weight)
+        # New arrays rather than changes in place, so that `copy` is cheap and safe.
+        self.offset = self.offset + step * (other.weight / weight)
+        self.squares = self.squares + other.squares + between * between
+        self.weight, self.rows = weight, self.rows + other.rows
+        return between
+
+    def absorb(self, values: NDArray[Any], weights: Floats | None, out: Floats, *, center: bool = True) -> None:
+        """Take in `values`. `out`, one row longer, becomes rows whose outer products are what they add to the scatter.
+
+        Without `center` that is the scatter about zero.
+        """
+        part = Moments.centre(values, weights, out[:-1])
+        between = self.merge(part)
+        out[-1] = between if center else part.mean * np.sqrt(part.weight)
+
+    def copy(self) -> Self:
+        return replace(self)

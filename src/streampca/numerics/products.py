@@ -1,0 +1,164 @@
+"""The one heavy kernel: YᵀY summed in float64, multiplied in float32 where that is exact or allowed."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.numerics.moments import check_finite, exceeds_float64, subtract
+from streampca.numerics.worker import Floats, Worker, even_spans, order_of, spans
+
+Precision = Literal["float64", "exact", "rounded"]
+"""`exact` uses float32 only for integers whose products it holds exactly; `rounded` also measures and keeps errors."""
+
+ROUNDOFF = 2.0**-24
+TILE = 1024  # also keeps clear of OpenBLAS's crash in a wide threaded syrk
+_EXACT_BELOW = 2.0**24
+_FEWEST_EXACT_ROWS = 192  # below this, summing each product in float64 costs what float32 saves
+_FLOAT32_SQUARES = (1e-24, 1e36)
+
+
+@dataclass(frozen=True)
+class Shifted:
+    """`values - shift`, not yet computed, for a shift near the mean: one a column, or one a row as (rows, 1)."""
+
+    values: NDArray[Any]
+    shift: Floats
+
+    @classmethod
+    def roughly(cls, values: NDArray[Any], axis: int) -> Self:
+        """Shift by the mean of a few lines along `axis`. A constant line becomes exactly zero; integers stay whole."""
+        lines = values if axis == 0 else values.T
+        sample = lines[:: max(1, len(lines) // 32)].astype(np.float64)
+        shift = sample[0] + (sample - sample[0]).mean(axis=0)
+        return cls.by(values, shift if axis == 0 else shift[:, None])
+
+    @classmethod
+    def by(cls, values: NDArray[Any], near: Floats) -> Self:
+        if values.dtype.kind != "f":
+            near = np.rint(near)
+        return cls(values, near.astype(np.float32) if np.can_cast(values.dtype, np.float32) else near)
+
+    def compute(self, dtype: type[np.floating[Any]], worker: Worker) -> Floats:
+        out = worker.buffer("shifted", self.values.shape, dtype, order_of(self.values))
+        shift = self.shift.astype(np.float64, copy=False) if dtype is np.float64 else self.shift
+        return subtract(self.values, shift, out)
+
+    @property
+    def whole_numbers(self) -> bool:
+        return self.values.dtype.kind != "f" and not exceeds_float64(self.values)
+
+    def vanishes(self, columns: NDArray[np.bool_]) -> bool:
+        shift = self.shift[columns] if self.shift.ndim == 1 else self.shift
+        return bool((self.values[:, columns] == shift).all())
+
+
+def lower_tiles(size: int, threads: int) -> list[tuple[slice, slice]]:
+    """Tiles that cover the lower triangle, the costly ones first so that threads finish together."""
+    sides = even_spans(size, TILE if threads == 1 else min(TILE, max(128, math.ceil(size / 2 / threads**0.5))))
+    return [(a, b) for i, a in enumerate(sides) for b in sides[:i]] + [(a, a) for a in sides]
+
+
+def _column_squares(values: Floats) -> Floats:
+    """Sums of 16 squares in float32, then float64: nearly as accurate as all in float64, at a fifth of the cost."""
+    body = len(values) // 16 * 16
+    groups, rest = values[:body].reshape(16, -1, values.shape[1]), values[body:].astype(np.float64)
+    partial = np.einsum("iaj,iaj->aj", groups, groups)
+    squares: Floats = np.einsum("aj->j", partial, dtype=np.float64) + np.einsum("ij,ij->j", rest, rest)
+    return squares
+
+
+@dataclass
+class Products:
+    matrix: Floats
+    """Only the lower triangle holds, until `symmetric` is called."""
+    gap: Floats
+    """How far the diagonal is from sums that were not rounded to float32."""
+    rounded: bool = False
+
+    @classmethod
+    def empty(cls, size: int) -> Self:
+        return cls(np.zeros((size, size)), np.zeros(size))
+
+    def add(self, shifted: Shifted, precision: Precision, worker: Worker) -> Floats:
+        """Add the products of the shifted values, and return their column sums."""
+        whole_numbers = precision != "float64" and shifted.whole_numbers
+        if whole_numbers or precision == "rounded":
+            values = shifted.compute(np.float32, worker)
+            squares = _column_squares(values)
+            largest = float(squares.max())
+            # By Cauchy-Schwarz no partial sum of a product exceeds the largest square.
+            if whole_numbers and largest < _EXACT_BELOW:
+                return self.add_rows(values, worker)
+            if precision == "rounded":
+                faint = squares < _FLOAT32_SQUARES[0]
+                if largest < _FLOAT32_SQUARES[1] and (whole_numbers or not faint.any() or shifted.vanishes(faint)):
+                    self.rounded = True
+                    self.gap -= squares + self.matrix.diagonal()
+                    sums = self.add_rows(values, worker)
+                    self.gap += self.matrix.diagonal()
+                    return sums
+            elif (length := int(0.85 * len(values) * _EXACT_BELOW / largest)) >= _FEWEST_EXACT_ROWS:
+                return np.sum([self._add_exactly(values[part], worker) for part in even_spans(len(values), length)], 0)
+        return self.add_rows(shifted.compute(np.float64, worker), worker)
+
+    def _add_exactly(self, whole_numbers: Floats, worker: Worker) -> Floats:
+        fits = _column_squares(whole_numbers).max() < _EXACT_BELOW
+        return self.add_rows(whole_numbers if fits else whole_numbers.astype(np.float64), worker)
+
+    def add_rows(self, rows: Floats, worker: Worker, signs: Floats | None = None) -> Floats:
+        """Add each row's outer product, in the rows' own precision, and return the column sums."""
+        sums: Floats = (np.ones(len(rows), rows.dtype) @ rows).astype(np.float64)
+        check_finite(sums)
+        signed = rows if signs is None else rows * signs[:, None]
+
+        def add_tile(tile: tuple[slice, slice]) -> None:
+            self.matrix[tile] += signed[:, tile[0]].T @ rows[:, tile[1]]
+
+        worker.each(add_tile, lower_tiles(len(self.matrix), worker.threads))
+        return sums
+
+    def merge(self, other: "Products") -> None:
+        self.matrix += other.matrix
+        self.gap += other.gap
+        self.rounded |= other.rounded
+
+    def symmetric(self) -> Floats:
+        """The whole matrix, mirrored in place."""
+        check_finite(self.matrix.diagonal())
+        sides = spans(len(self.matrix), 128)
+        for position, rows in enumerate(sides):
+            corner = self.matrix[rows, rows]
+            corner[...] = np.where(np.tri(len(corner), dtype=bool), corner, corner.T)
+            for columns in sides[:position]:
+                self.matrix[columns, rows] = self.matrix[rows, columns].T
+        return self.matrix
+
+    def errors(self, values: Floats, vectors: Floats, diagonal: Floats, scale: Floats | None = None) -> Floats:
+        """How far float32 may have moved these eigenvalues of the matrix, with `scale` applied to both its sides."""
+        if not self.rounded:
+            return np.zeros_like(values)
+        largest_gap = np.abs(self.gap if scale is None else self.gap * scale**2).max()
+        # Copies of one column round alike, so their errors add up along a component instead of cancelling.
+        relative = np.divide(self.gap, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
+        shared = np.abs(np.einsum("kj,kj,j->k", vectors, vectors, relative))
+        errors: Floats = 5 * (largest_gap + ROUNDOFF * values) + 2 * shared * values
+        return errors
+
+
+def float32_may_hold(sample: Floats, count: int | float, lines: int) -> bool:
+    """Whether rounded products are likely to meet the promise, judged from a centred sample of the `lines` lines.
+
+    `count` is k, or a fraction of the variance. Only time is lost if this is wrong: every solve checks the outcome.
+    """
+    sample = sample / (np.abs(sample).max() or 1)
+    spectrum = np.linalg.eigvalsh(sample.T @ sample if len(sample) > sample.shape[1] else sample @ sample.T)[::-1]
+    if isinstance(count, float):
+        count = int(np.searchsorted(np.cumsum(spectrum), count * spectrum.sum())) + 1
+    if count > len(spectrum):
+        return False
+    # Each diagonal entry is off by a few roundoffs a panel of some hundred lines, and panels are independent.
+    gap = 8 * ROUNDOFF * np.einsum("ij,ij->j", sample, sample).max() / math.sqrt(max(1, lines / 512))
+    return bool(5 * gap < 4e-7 * spectrum[count - 1])

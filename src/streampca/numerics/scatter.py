@@ -1,0 +1,56 @@
+"""The covariance summary: count, mean and centred cross-products."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.numerics.moments import Moments, exceeds_float64
+from streampca.numerics.products import Precision, Products, Shifted
+from streampca.numerics.worker import Floats, Worker, order_of
+
+_MOST_CORRECTIONS = 64
+
+
+@dataclass
+class Scatter:
+    moments: Moments
+    """Its squares hold only after `settle`."""
+    products: Products
+    corrections: Floats
+    signs: Floats
+    """Rows whose outer products are still to be added or taken away: one at a time, each would cost a whole sweep."""
+
+    @classmethod
+    def empty(cls, features: int) -> Self:
+        return cls(Moments.empty(features), Products.empty(features), np.empty((0, features)), np.empty(0))
+
+    def add(self, values: NDArray[Any], weights: Floats | None, precision: Precision, worker: Worker) -> None:
+        count, features = values.shape
+        if weights is not None or count <= 512 or exceeds_float64(values):
+            rows = worker.buffer("shifted", (count + 1, features), np.float64, order_of(values))
+            self.moments.absorb(values, weights, rows)
+            self.products.add_rows(rows, worker)
+            return
+        shifted = Shifted.roughly(values, axis=0)
+        residual = self.products.add(shifted, precision, worker) / count
+        anchor = values[0].astype(np.float64)
+        part = Moments(float(count), count, anchor, (shifted.shift - anchor) + residual, np.zeros(features))
+        self._correct(np.stack([self.moments.merge(part), residual * count**0.5]), np.array([1.0, -1.0]), worker)
+
+    def merge(self, other: "Scatter", worker: Worker) -> None:
+        self.products.merge(other.products)
+        between = self.moments.merge(other.moments)
+        self._correct(np.vstack([other.corrections, between]), np.append(other.signs, 1.0), worker)
+
+    def _correct(self, rows: Floats, signs: Floats, worker: Worker) -> None:
+        self.corrections, self.signs = np.vstack([self.corrections, rows]), np.append(self.signs, signs)
+        if len(self.signs) >= _MOST_CORRECTIONS:
+            self.settle(worker)
+
+    def settle(self, worker: Worker) -> None:
+        if len(self.signs):
+            self.products.add_rows(self.corrections, worker, self.signs)
+            self.corrections, self.signs = self.corrections[:0].copy(), self.signs[:0]
+        self.moments.squares = np.maximum(self.products.matrix.diagonal(), 0)
