@@ -1,0 +1,1 @@
+"""Whole tasks as public functions: one for each command."""
