@@ -181,8 +181,8 @@ def mapped(folder):
 
 
 def lazy_xarray(folder):
-    xr.DataArray(REAL, dims=("time", "y", "x"), name="v").to_netcdf(folder / "v.nc", engine="h5netcdf")
-    return xr.open_dataarray(folder / "v.nc", engine="h5netcdf"), REAL
+    xr.DataArray(REAL, dims=("time", "y", "x"), name="v").to_netcdf(folder / "v.nc", engine="netcdf4")
+    return xr.open_dataarray(folder / "v.nc", engine="netcdf4"), REAL
 
 
 def analyze(folder):

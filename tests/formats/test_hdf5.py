@@ -3,6 +3,7 @@ import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import h5py
@@ -137,6 +138,14 @@ def test_large_plain_chunks_are_read_in_part_and_counted_by_value(path):
     array = hdf5.open_file(path, None)
     assert (array.header.chunks, list(array.stored(0))) == ((1, 1), [1, 1, 0, 0, 0])
     assert read(array, np.s_[1:3, 7:8]).tolist() == [[3], [0]]
+
+
+@pytest.mark.parametrize("options", [{}, *({"chunks": (4, 3), **options} for options in DIRECT)])
+def test_common_filters_are_decoded_outside_h5pys_lock(path, options):
+    array = write(path, **options)
+    read(array)  # the index of chunks does come from h5py, once
+    with ThreadPoolExecutor(1) as pool, h5py._objects.phil:
+        np.testing.assert_array_equal(pool.submit(read, array).result(timeout=60), DATA)
 
 
 def test_unallocated_storage_behind_a_user_block(path):

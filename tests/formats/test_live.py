@@ -85,8 +85,8 @@ def test_a_dataset_with_two_candidates_lists_them():
 
 
 def test_a_lazy_dataarray_stays_lazy(tmp_path):
-    xr.DataArray(VALUES, name="v").to_netcdf(tmp_path / "v.nc", engine="h5netcdf")
-    with xr.open_dataarray(tmp_path / "v.nc", engine="h5netcdf") as lazy:
+    xr.DataArray(VALUES, name="v").to_netcdf(tmp_path / "v.nc", engine="netcdf4")
+    with xr.open_dataarray(tmp_path / "v.nc", engine="netcdf4") as lazy:
         np.testing.assert_array_equal(read(formats.wrap(lazy)), VALUES)
         assert not lazy.variable._in_memory
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from chunked import assert_reads
 
 from streampca import formats
 from streampca.errors import DataError, InputNotFoundError, UsageError
@@ -90,6 +91,15 @@ def test_an_archive_of_several_arrays_lists_them(tmp_path):
         formats.open_path(path)
     with pytest.raises(DataError, match="no array up"):
         formats.open_path(path, dataset="up")
+
+
+def test_the_reference_archive_equals_numpys(reference):
+    path = reference / "course_gaussians.npz"
+    arrays = {array.header.dataset: array for array in formats.list_arrays(str(path))}
+    with np.load(path) as archive:
+        assert arrays.keys() == archive.keys()
+        for name, array in arrays.items():
+            assert_reads(array, archive[name])
 
 
 def test_raw_sizes_must_match_the_file(tmp_path):
