@@ -153,6 +153,16 @@ def test_a_chunk_or_a_store_that_is_gone_is_not_fill(path):
         read(array)
 
 
+def test_a_chunk_that_is_gone_from_a_store_of_ours_is_damage(path):
+    group = zarr.create_group(path, attributes={"streampca": {"kind": "scores"}})
+    group.create_array("scores", data=DATA, chunks=(4, 3))
+    assert_reads(open_file(path, None), DATA)
+    os.remove(f"{path}/scores/c/1/0")
+    for given in (path, f"{path}/scores"):
+        with pytest.raises(DataError, match="has lost some of its chunks"):
+            open_file(given, None)
+
+
 def test_the_stamp_follows_the_chunks(path):
     written = zarr.create_array(path, data=DATA, chunks=(4, 3))
     array = open_file(path, None)

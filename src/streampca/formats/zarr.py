@@ -124,7 +124,13 @@ class _ZarrTree(Tree):
     def raw(self, variable: Variable) -> Array:
         node = self._array(variable)
         with self._parsing(node):
-            return ZarrArray(self.store, node, self.describe(variable.path), self.dataset_name(variable.path) or None)
+            array = ZarrArray(self.store, node, self.describe(variable.path), self.dataset_name(variable.path) or None)
+        # We write every chunk, so in our own stores one that is absent does not stand for the fill value.
+        if "streampca" in (self.group_attrs(posixpath.dirname(variable.path)) or {}) and array.stored(0) is not None:
+            raise DataError(
+                f"{array.header.name} has lost some of its chunks. Restore it from a copy, or make it again"
+            )
+        return array
 
     def loader(self, variable: Variable) -> Callable[[], NDArray[Any]]:
         if variable.kind == REAL and variable.shape:
