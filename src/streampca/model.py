@@ -95,7 +95,9 @@ class Named:
     """A mask, weights or confounds by value, with the names of its axes if it has them."""
 
     values: NDArray[Any]
-    dims: tuple[str, ...] = ()
+    dims: tuple[str | None, ...] = ()
+    geometry: Mapping[str, Any] = field(default_factory=dict)
+    coords: Mapping[str, Coordinate] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,14 +137,14 @@ class Features:
     """All the axes of an input, in its order."""
     time: str | None = None
     """The one of `input_dims` that is time."""
-    named: bool = False
-    """Whether the input gave `dims`."""
+    named: tuple[str, ...] = ()
+    """Those of `dims` that the input itself gave."""
     coords: Mapping[str, Coordinate] = field(default_factory=dict)
     geometry: Mapping[str, Any] = field(default_factory=dict)
     mask: NDArray[np.bool_] | None = None
     weights: Floats | None = None
     absent: NDArray[np.bool_] | None = None
-    """The series that were missing throughout the first run, over the axes that are not time."""
+    """The series that were missing throughout the first run, over `input_dims` with one point in time."""
 
     @cached_property
     def size(self) -> int:
@@ -186,8 +188,6 @@ class Segment:
 
     name: str
     location: str | None
-    origin: str | None
-    """The location under which the array was first seen; copies and later parts share it."""
     dataset: str | None
     frames: tuple[str, ...]
     """The files of a stack."""
@@ -216,13 +216,16 @@ class Fitted:
     """Moments alone where no small state is exact; None while the batches in `held` await their first solve."""
     solution: Solution | None = None
     inputs: tuple[Segment, ...] = ()
-    patterns: tuple[str, ...] = ()
+    patterns: tuple[tuple[tuple[str, ...], Reading], ...] = ()
+    """The paths and globs that were given together, and how they were read."""
     copies: Mapping[str, str] = field(default_factory=dict)
-    """The stamps of files that were found to be copies."""
+    """What was found to be a copy, with its stamp at the time."""
     held: tuple[tuple[NDArray[Any], Floats | None], ...] = ()
     """Rows and their weights that came in batches, kept because there is no state to fold them into."""
-    borrowed: tuple[Any, ...] = ()
-    """The runs of the caller's own arrays, for reading them again in this process. Never saved."""
+    borrowed: Mapping[int, Any] = field(default_factory=dict)
+    """By checksum, the runs that the record alone cannot open again, such as the caller's arrays. Never saved."""
+    unrecorded: bool = False
+    """Whether the state has rows that are neither among `inputs` nor `held`."""
     passes: int = 0
     notes: tuple[str, ...] = ()
 
@@ -230,6 +233,52 @@ class Fitted:
     def moments(self) -> Moments:
         assert self.state is not None
         return self.state if isinstance(self.state, Moments) else self.state.moments
+
+    @property
+    def files(self) -> list[str]:
+        return [file for segment in self.inputs for file in (segment.location, *segment.frames) if file]
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(rows.nbytes for rows, _ in self.held)
+
+    @property
+    def nbytes(self) -> int:
+        state = self.state
+        matrix = (
+            state.products.matrix if isinstance(state, Scatter) else state.rows if isinstance(state, Factor) else None
+        )
+        parts = (matrix, self.solution and self.solution.components)
+        return sum(part.nbytes for part in parts if part is not None) + self.held_bytes + 48 * self.features.count
+
+    @property
+    def results(self) -> Solution:
+        assert self.solution is not None
+        return self.solution
+
+    @property
+    def variances(self) -> Floats:
+        return self.results.values / self.settings.divisor(self.moments.weight)
+
+    @property
+    def variance_errors(self) -> Floats:
+        return self.results.errors / self.settings.divisor(self.moments.weight)
+
+    @property
+    def ratios(self) -> Floats:
+        # Rounding must not take the sum above 1.
+        return self.results.values / (max(self.settings.total(self.moments), self.results.values.sum()) or 1)
+
+    @property
+    def deviations(self) -> Floats | None:
+        """What each feature is divided by; 1 for a constant one."""
+        scale = self.settings.scale(self.moments)
+        return None if scale is None else np.divide(1, scale, out=np.ones_like(scale), where=scale > 0)
+
+    @property
+    def sample_count(self) -> int | float:
+        weight = self.moments.weight
+        return int(weight) if weight.is_integer() else weight
 
     def having(self, **changes: Any) -> "Fitted":
         return replace(self, **changes)

@@ -5,6 +5,7 @@ import math
 import numbers
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -131,6 +132,15 @@ class Budget:
             f"{what} needs more than the memory budget of {format_size(self.total)}: "
             f"--memory {format_size(self.peak(size))} would do{remedy}"
         )
+
+    def checker(self, what: str) -> Callable[[float], float]:
+        """A function that refuses a size beyond the room, and otherwise returns the room."""
+
+        def check(size: float) -> float:
+            self.check(what, size)
+            return self.room
+
+        return check
 
     def check(self, what: str, size: float, remedy: str = "") -> None:
         if size > self.room:

@@ -31,6 +31,10 @@ class Engine:
         """The same, with `size` bytes of the budget taken."""
         return replace(self, budget=self.budget.less(size))
 
+    def using(self, count: int) -> "Engine":
+        """The same, with fewer threads if it runs here."""
+        return replace(self, threads=count, lanes=count) if self.client is None and count < self.threads else self
+
     def local(self) -> "Engine":
         return self if self.client is None else replace(self, client=None, lanes=self.threads)
 
@@ -62,6 +66,22 @@ class Engine:
                         journal.offer(name, total, reached, finished=reached == blocks)
         return work.start() if total is None else total
 
+    def gather(self, work: Work[S], label: str, take: Callable[[S], None]) -> None:
+        """Hand each task's summary to `take` in this process, in order, instead of merging them."""
+        with progress.bar(work, label, 0, self.progress) as done, self._parts(work, 0, done) as parts:
+            for part, _ in parts:
+                take(part)
+
+    @contextlib.contextmanager
+    def _parts(self, work: Work[S], first: int, done: Callable[[int], None]) -> Iterator[Iterator[tuple[S, int]]]:
+        tasks = [task for task in work.tasks if task.start >= first]
+        if self.client is None:
+            parts = threads.summaries(work, tasks, self.threads, done)
+        else:
+            parts = cluster.summaries(work, tasks, self.client, self.lanes, done)
+        with blas_threads(1), contextlib.closing(parts):  # type: ignore[type-var]
+            yield parts
+
     def _together(
         self, work: Work[S], total: S | None, first: int, done: Callable[[int], None]
     ) -> Iterator[tuple[S, int]]:
@@ -72,13 +92,10 @@ class Engine:
                 done(block)
                 yield total, block + 1
 
-    def _apart(self, work: Work[S], total: S | None, first: int, done: Callable[[int], None]) -> Iterator[tuple[S, int]]:
-        tasks = [task for task in work.tasks if task.start >= first]
-        if self.client is None:
-            parts = threads.summaries(work, tasks, self.threads, done)
-        else:
-            parts = cluster.summaries(work, tasks, self.client, self.lanes, done)
-        with blas_threads(1), contextlib.closing(parts):  # type: ignore[type-var]
+    def _apart(
+        self, work: Work[S], total: S | None, first: int, done: Callable[[int], None]
+    ) -> Iterator[tuple[S, int]]:
+        with self._parts(work, first, done) as parts:
             for part, reached in parts:
                 if total is None:
                     total = part

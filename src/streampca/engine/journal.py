@@ -3,6 +3,7 @@
 Solvers are deterministic, so they need no code to resume: each fold that they ask for again is answered from here.
 """
 
+import logging
 import time
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -26,14 +27,16 @@ class Journal:
         self._shelf, self._every = shelf, every
         self._started = time.monotonic()
         self._due = self._started + every
-        self.resumed = False
+        self._resumed = False
 
     def recall(self, name: str) -> tuple[Mapping[str, NDArray[Any]], int] | None:
         """A fold's flattened summary, and the number of the first block that it lacks."""
         arrays = self._shelf.load(name)
         if arrays is None:
             return None
-        self.resumed = True
+        if not self._resumed:
+            self._resumed = True
+            logging.getLogger("streampca").warning("resuming from a checkpoint")
         return arrays, int(arrays["next_block"])
 
     def offer(self, name: str, summary: S, next_block: int, *, finished: bool) -> None:

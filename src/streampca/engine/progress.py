@@ -24,7 +24,9 @@ def bar(work: Work[Any], label: str, first: int, shown: bool) -> Iterator[Callab
     from tqdm import tqdm
 
     sizes = [work.bytes_in(block) for task in work.tasks for block in task]
-    with tqdm(desc=label, total=sum(sizes), initial=sum(sizes[:first]), unit="B", unit_scale=True, leave=False) as shape:
+    with tqdm(
+        desc=label, total=sum(sizes), initial=sum(sizes[:first]), unit="B", unit_scale=True, leave=False
+    ) as shape:
 
         def done(block: int) -> None:
             with shape.get_lock():

@@ -9,7 +9,9 @@ from streampca.engine.work import S, Work, run_task
 from streampca.numerics.worker import Worker
 
 
-def summaries(work: Work[S], tasks: Sequence[range], threads: int, done: Callable[[int], None]) -> Iterator[tuple[S, int]]:
+def summaries(
+    work: Work[S], tasks: Sequence[range], threads: int, done: Callable[[int], None]
+) -> Iterator[tuple[S, int]]:
     """Each task's summary, in order, with the number of the block after it. At most `threads + 1` exist at once."""
     if threads == 1 or len(tasks) == 1:
         worker = Worker()

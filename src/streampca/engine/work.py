@@ -41,11 +41,27 @@ class Work(Protocol[S]):
 
 
 @dataclasses.dataclass
-class Nothing:
-    """The summary of a pass that only writes."""
+class Sums:
+    """Numbered arrays that add up."""
 
-    def merge(self, other: "Nothing", worker: Worker) -> None:
-        pass
+    arrays: dict[int, NDArray[Any]] = dataclasses.field(default_factory=dict)
+
+    def add(self, number: int, array: NDArray[Any]) -> None:
+        self.arrays[number] = self.arrays[number] + array if number in self.arrays else array
+
+    def merge(self, other: "Sums", worker: Worker) -> None:
+        for number, array in other.arrays.items():
+            self.add(number, array)
+
+
+@dataclasses.dataclass
+class Parcels:
+    """Results that are only collected. A pass that writes its own results leaves it empty."""
+
+    items: list[Any] = dataclasses.field(default_factory=list)
+
+    def merge(self, other: "Parcels", worker: Worker) -> None:
+        self.items += other.items
 
 
 def run_task(work: Work[S], blocks: range, worker: Worker, done: Callable[[int], None]) -> S:

@@ -50,7 +50,9 @@ def spectrum_bytes(size: int) -> int:
 
 def _methods(size: int, count: int) -> list[tuple[str, float, int]]:
     """Each method that applies, with rough seconds on one core and bytes beyond the matrix; the fastest first."""
-    methods = [("subset", 0.1 + 8e-11 * size**3 + 4e-10 * size**2 * count, 8 * size * (size + 2 * count) + _SCIPY_BYTES)]
+    methods = [
+        ("subset", 0.1 + 8e-11 * size**3 + 4e-10 * size**2 * count, 8 * size * (size + 2 * count) + _SCIPY_BYTES)
+    ]
     if size < 32_767:  # beyond, LAPACK's workspace overflows 32 bits
         methods.append(("all", 2e-10 * size**3, 40 * size**2))
     width = block_width(count)

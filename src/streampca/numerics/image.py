@@ -33,18 +33,18 @@ class Image:
 
     @classmethod
     def empty(cls, probe: Probe) -> Self:
-        return cls(np.zeros(probe.double.shape), Moments.empty(probe.double.shape[1]))
+        return cls(np.zeros(probe.double.shape), Moments.empty(0))
 
     def add(self, shifted: Shifted, weights: Floats | None, probe: Probe, worker: Worker) -> None:
         if probe.single is not None:
             values = shifted.compute(np.float32, worker)
             along = self._project(values, probe.single, weights, worker)
             if _FLOAT32_RANGE[0] < np.abs(along).max() < _FLOAT32_RANGE[1]:
-                return self._spread(along, values, worker)
+                return self.spread(along, values, worker)
         values = shifted.compute(np.float64, worker)
         along = self._project(values, probe.double, weights, worker)
         check_finite(along)
-        return self._spread(along, values, worker)
+        return self.spread(along, values, worker)
 
     @staticmethod
     def _project(values: Floats, block: Floats, weights: Floats | None, worker: Worker) -> Floats:
@@ -53,7 +53,7 @@ class Image:
             along *= weights[:, None]
         return along
 
-    def _spread(self, along: Floats, values: Floats, worker: Worker) -> None:
+    def spread(self, along: Floats, values: Floats, worker: Worker) -> None:
         def add_columns(columns: slice) -> Any:
             self.rows[:, columns] += along.T @ values[:, columns]
 
@@ -65,4 +65,4 @@ class Image:
         if between.any():
             # The first pass only makes a start, which must lean towards every direction that the data has.
             push = np.random.default_rng(self.moments.rows).standard_normal((1, len(self.rows)))
-            self._spread(push * np.linalg.norm(between) / np.sqrt(len(between)), between[None], worker)
+            self.spread(push, between[None], worker)

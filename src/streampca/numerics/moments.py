@@ -33,7 +33,7 @@ def subtract(values: NDArray[Any], shift: Floats, out: Floats) -> Floats:
     if values.dtype != out.dtype and np.can_cast(values.dtype, out.dtype) and shift.dtype == out.dtype:
         np.copyto(out, values)  # a plain cast and a subtraction in place beat NumPy's buffered mixed-type loop
         values = out
-    rows, columns = values.shape
+    rows, columns = len(values), values.shape[-1]
     fold = 2048 // max(1, columns)
     if shift.ndim == 1 and 1 < fold <= rows // 8 and values.flags.c_contiguous and out.flags.c_contiguous:
         # NumPy pays for each row of a broadcast, so short rows are laid end to end.

@@ -120,7 +120,7 @@ class Products:
         worker.each(add_tile, lower_tiles(len(self.matrix), worker.threads))
         return sums
 
-    def merge(self, other: "Products") -> None:
+    def merge(self, other: "Products", worker: Worker) -> None:
         self.matrix += other.matrix
         self.gap += other.gap
         self.rounded |= other.rounded

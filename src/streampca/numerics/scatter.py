@@ -40,7 +40,7 @@ class Scatter:
         self._correct(np.stack([self.moments.merge(part), residual * count**0.5]), np.array([1.0, -1.0]), worker)
 
     def merge(self, other: "Scatter", worker: Worker) -> None:
-        self.products.merge(other.products)
+        self.products.merge(other.products, worker)
         between = self.moments.merge(other.moments)
         self._correct(np.vstack([other.corrections, between]), np.append(other.signs, 1.0), worker)
 
@@ -53,4 +53,4 @@ class Scatter:
         if len(self.signs):
             self.products.add_rows(self.corrections, worker, self.signs)
             self.corrections, self.signs = self.corrections[:0].copy(), self.signs[:0]
-        self.moments.squares = np.maximum(self.products.matrix.diagonal(), 0)
+        self.moments.squares = np.maximum(self.products.matrix.diagonal() - self.products.gap, 0)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import mmap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any, Literal, TypeVar
 
@@ -33,6 +33,11 @@ def order_of(matrix: NDArray[Any]) -> Literal["C", "F"]:
     return "F" if abs(matrix.strides[0]) < abs(matrix.strides[-1]) else "C"
 
 
+def slowest_first(values: NDArray[Any]) -> list[int]:
+    """The axes as they lie in memory."""
+    return sorted(range(values.ndim), key=lambda axis: (values.shape[axis] > 1, -abs(values.strides[axis])))
+
+
 def _fresh_bytes(size: int) -> NDArray[np.uint8]:
     if size < _MAPPED_BYTES:
         return np.empty(size, np.uint8)
@@ -59,8 +64,13 @@ class Worker:
     def buffer(self, name: str, shape: tuple[int, ...], dtype: DTypeLike, order: Literal["C", "F"] = "C") -> Floats:
         return np.ndarray(shape, dtype, self.bytes(name, math.prod(shape) * np.dtype(dtype).itemsize), order=order)
 
-    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        if self._pool is None:
+    def like(self, name: str, values: NDArray[Any]) -> Floats:
+        """A float64 buffer whose axes lie in memory in the same order as those of `values`."""
+        order = slowest_first(values)
+        return self.buffer(name, values.transpose(order).shape, np.float64).transpose(np.argsort(order))
+
+    def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        if self._pool is None or len(items) == 1:
             return [function(item) for item in items]
         return list(self._pool.map(np.errstate(all="ignore")(function), items))
 

@@ -1,0 +1,55 @@
+"""Batches that are kept as they are, because a wide model has no small state to fold them into."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca import formats
+from streampca.engine.fold import Engine
+from streampca.model import Features, Fitted, Reading
+from streampca.numerics.moments import check_finite
+from streampca.numerics.worker import Floats, Worker
+from streampca.source.arrangement import Demand, arrange
+from streampca.source.matrix import Matrix, adopting
+from streampca.source.missing import despite_gaps
+from streampca.source.pieces import Piece
+from streampca.source.reader import reading
+from streampca.source.run import Run, open_run
+from streampca.source.selection import View
+
+Batch = tuple[NDArray[Any], Floats | None]
+_ROWS = Reading(samples=(0,))
+
+
+def _copy(piece: Piece, worker: Worker) -> Batch:
+    check_finite(np.einsum("ij,ij->", piece.values, piece.values, dtype=np.float64))
+    return piece.values.copy(), None if piece.weights is None else piece.weights.copy()
+
+
+def rows_of(matrix: Matrix, engine: Engine) -> tuple[tuple[Batch, ...], Features]:
+    """The finished rows, copied, and their features once missing series are masked."""
+    engine = engine.local().using(1)
+
+    def collect(matrix: Matrix) -> tuple[tuple[Batch, ...], Features]:
+        batches: list[Batch] = []
+        way = arrange(matrix, Demand("rows", max(1, 2**22 // matrix.columns), 0), engine)
+        with reading(matrix, way, engine, tallying=False) as reader:
+            reader.map(_copy, batches.append, "keeping rows")
+        return tuple(batch for batch in batches if len(batch[0])), matrix.features
+
+    return despite_gaps(matrix, engine, collect)
+
+
+def held_runs(fitted: Fitted) -> list[Run]:
+    return [_as_run(rows, weights, fitted.features) for rows, weights in fitted.held]
+
+
+def _as_run(rows: NDArray[Any], weights: Floats | None, features: Features) -> Run:
+    if features.mask is None:
+        shaped = rows.reshape(-1, *features.shape)
+    else:
+        shaped = np.zeros((len(rows), *features.shape), rows.dtype)
+        shaped[:, features.mask] = rows
+    run = open_run(View(formats.wrap(shaped), tuple(map(range, shaped.shape))), _ROWS)
+    return Matrix((adopting(run, features, weighted=False),), features, settled=True).with_weights(weights).runs[0]

@@ -1,0 +1,108 @@
+"""From what a user gives to a model: `fit` starts afresh, and `extend` adds only what is new."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from streampca.engine.fold import Engine
+from streampca.errors import DataError, UsageError
+from streampca.fitting import growth
+from streampca.fitting.arrivals import Arrivals
+from streampca.fitting.readiness import Watch
+from streampca.fitting.summary import check_size, without_unwritten_ends
+from streampca.model import Fitted, Named, Settings
+from streampca.solvers import planner
+from streampca.solvers.base import Problem
+from streampca.solvers.planner import Plan
+from streampca.source.inputs import Source, locations, resolve
+from streampca.source.options import PLAIN, with_options
+
+
+def source_for(data: Any, fitted: Fitted | None, options: Mapping[str, Any] | None = None) -> Source:
+    """`data`, read as the model's first input was, but for the options given."""
+    if isinstance(data, Source):
+        return replace(data, reading=with_options(data.reading, options)) if options else data
+    if fitted is None:
+        return resolve(data, with_options(PLAIN, options or {}))
+    source = resolve(data, with_options(fitted.reading, options or {}), fitted.features)
+    check_confounds(source, fitted)
+    return source
+
+
+def check_confounds(source: Source, fitted: Fitted) -> None:
+    if isinstance(source.reading.confounds, Named) and source.reading.confounds is fitted.reading.confounds:
+        own = fitted.inputs[0] if fitted.inputs else None
+        if not own or not own.location or locations(source.arrays) != (own.frames or (own.location,)):
+            raise UsageError(
+                "the model's confounds belong to the one input that it was fitted on: give this input's own with "
+                "--confounds (in Python, streampca.open(data, confounds=...))"
+            )
+
+
+def _problem(source: Source, settings: Settings, weights: ArrayLike | None, *, strict: bool) -> Problem:
+    matrix = without_unwritten_ends(source.matrix().with_weights(weights))
+    if matrix.rows:
+        check_size(settings, matrix.rows, matrix.weight, matrix.columns, strict=strict)
+    return Problem(matrix, settings)
+
+
+def plan(source: Source, settings: Settings, engine: Engine, *, strict: bool = True) -> Plan:
+    if source.batches is not None:
+        raise UsageError("an iterator has no plan, since its size is unknown until it has been read")
+    return planner.plan(_problem(source, settings, None, strict=strict), engine)
+
+
+def fit(
+    source: Source, settings: Settings, weights: ArrayLike | None, engine: Engine, *, strict: bool = True
+) -> Fitted:
+    """Without `strict`, a count of components is a limit."""
+    fitted = _remembering(growth.fit_problem(_problem(source, settings, weights, strict=strict), engine), source)
+    check_fitted(fitted, strict=strict)
+    return fitted
+
+
+def check_fitted(fitted: Fitted, *, strict: bool = True) -> None:
+    check_size(fitted.settings, fitted.moments.rows, fitted.moments.weight, fitted.features.count, strict=strict)
+
+
+def _remembering(fitted: Fitted, source: Source) -> Fitted:
+    known = {
+        pattern
+        for patterns, reading in fitted.patterns
+        if reading.select == source.reading.select
+        for pattern in patterns
+    }
+    if known.issuperset(source.patterns):
+        return fitted
+    return fitted.having(patterns=(*fitted.patterns, (source.patterns, replace(source.reading, stack=source.stacked))))
+
+
+def extend(
+    fitted: Fitted | None,
+    settings: Settings,
+    source: Source,
+    weights: ArrayLike | None,
+    engine: Engine,
+    watch: Watch | None = None,
+) -> Fitted | None:
+    """The model with what is new in `source`. The same object if there is nothing to add or to note."""
+    features = fitted and fitted.features
+    if not locations(source.arrays):
+        matrix = source.matrix(features).with_weights(weights)
+        return growth.with_matrix(fitted, settings, matrix, engine, recorded=False) if matrix.rows else fitted
+
+    if features and source.are_flat():
+        source = source.as_flat()
+    arrivals = Arrivals(list(fitted.inputs if fitted else ()), dict(fitted.copies if fitted else {}), engine, watch)
+    arrivals.look_at(source)
+    if fitted and (arrivals.inputs != list(fitted.inputs) or arrivals.copies != fitted.copies):
+        fitted = fitted.having(inputs=tuple(arrivals.inputs), copies=arrivals.copies)
+    if arrivals.runs:
+        if weights is not None and [run.shape for run in arrivals.runs] != [run.shape for run in source.runs]:
+            raise DataError("the model has a part of these inputs already, so sample_weight does not fit what is new")
+        source.check_confounds()
+        matrix = source.matrix_of(arrivals.runs, features).with_weights(weights)
+        fitted = growth.with_matrix(fitted, settings, matrix, engine, recorded=True)
+    return fitted and _remembering(fitted, source)

@@ -1,0 +1,48 @@
+"""A model applied to data, from files to a file."""
+
+import copy
+import os
+from typing import Any
+
+from streampca.errors import UsageError
+from streampca.fitting import applying, intake
+from streampca.model import Count
+from streampca.pca import PCA, AnyPath, engine_of, fitted_of, load
+
+_RUN = ("memory", "threads", "client", "progress")
+
+
+def transform(model: AnyPath | PCA, inputs: Any, out: AnyPath, *, overwrite: bool = False, **keywords: Any) -> None:
+    """Write the scores to `out`. `keywords` are `memory`, `threads`, `client`, `progress` and the reading options."""
+    _apply(applying.transform, model, inputs, out, overwrite, None, keywords)
+
+
+def reconstruct(
+    model: AnyPath | PCA,
+    inputs: Any,
+    out: AnyPath,
+    *,
+    n_components: Count = None,
+    overwrite: bool = False,
+    **keywords: Any,
+) -> None:
+    """Write the data as the first `n_components` components (by default all) describe it."""
+    _apply(applying.reconstruct, model, inputs, out, overwrite, n_components, keywords)
+
+
+def _apply(
+    job: Any, model: AnyPath | PCA, inputs: Any, out: AnyPath, overwrite: bool, count: Count, keywords: dict[str, Any]
+) -> None:
+    run = {name: value for name in _RUN if (value := keywords.pop(name, None)) is not None}
+    pca = copy.copy(model) if isinstance(model, PCA) else load(model, memory=run.get("memory"))
+    vars(pca).update(run)
+    if count is not None:
+        if isinstance(count, int) and count > pca.n_components_:
+            raise UsageError(
+                f"the model has {pca.n_components_} components, not {count}: lower k, or raise it with update -k"
+            )
+        pca.n_components = count
+    fitted = fitted_of(pca)
+    output = applying.Output(out, overwrite, [] if isinstance(model, PCA) else [os.fspath(model)])
+    with engine_of(pca) as engine:
+        job(fitted, intake.source_for(inputs, fitted, keywords), engine, output)

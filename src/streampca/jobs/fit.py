@@ -1,0 +1,96 @@
+"""A fit from files to a stored model, which resumes after it has been killed."""
+
+import dataclasses
+import json
+import logging
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+from streampca.engine.journal import Journal
+from streampca.errors import UsageError
+from streampca.fitting import applying, intake
+from streampca.model import Settings
+from streampca.pca import PCA, AnyPath, adopt, engine_of, settings_of
+from streampca.solvers.planner import Plan
+from streampca.source.inputs import Source
+from streampca.store.checkpoint import Checkpoints
+from streampca.store.guard import check_output
+from streampca.store.lock import locked
+from streampca.store.schema import encode_reading
+
+_log = logging.getLogger("streampca")
+_USUAL_COUNT = 10
+
+
+def fit(
+    data: Any,
+    out: AnyPath | None,
+    *,
+    scores: AnyPath | None = None,
+    overwrite: bool = False,
+    checkpoint_every: float = 60.0,
+    dry_run: bool = False,
+    on_plan: Callable[[Plan], None] | None = None,
+    **parameters: Any,
+) -> PCA:
+    """Fit `PCA(**parameters)` and save it to `out`. Without `n_components`, k is 10, or fewer if the data is smaller.
+
+    Progress is saved to `out`.partial every `checkpoint_every` seconds, and the same call resumes from there.
+    `overwrite` starts afresh. `on_plan` is shown the plan before any data is read; `dry_run` stops there.
+    """
+    if not (isinstance(checkpoint_every, int | float) and 0 <= checkpoint_every <= math.inf):
+        raise UsageError(f"checkpoint_every must be a number of seconds, not {checkpoint_every!r}")
+    pca, strict = PCA(**{"n_components": _USUAL_COUNT, **parameters}), "n_components" in parameters
+    source, settings = intake.source_for(data, None), settings_of(pca)
+    if source.batches is not None:
+        raise UsageError("an iterator cannot be planned or resumed: use PCA.fit, then save")
+    if not dry_run:
+        if out is None:
+            raise UsageError("give the model's path with -o")
+        _check_outputs(source, out, scores, overwrite)
+
+    with engine_of(pca) as engine:
+        plan = intake.plan(source, settings, engine, strict=strict)
+        if on_plan:
+            on_plan(plan)
+        if dry_run or out is None:
+            return pca
+        with locked(out):
+            key = _job_key(source, settings)
+            checkpoints = Checkpoints(f"{os.path.abspath(out)}.partial", key or "")
+            if overwrite:
+                checkpoints.clear()
+            elif checkpoints.stale:
+                _log.warning("the inputs or the settings have changed since the last checkpoint: starting afresh")
+            journal = Journal(checkpoints, checkpoint_every) if key else None
+            fitted = intake.fit(source, settings, None, dataclasses.replace(engine, journal=journal), strict=strict)
+            adopt(pca, fitted).save(out, overwrite)
+            checkpoints.clear()
+        if scores is not None:
+            applying.transform(fitted, source, engine, applying.Output(scores, overwrite, [os.fspath(out)]))
+    return pca
+
+
+def _check_outputs(source: Source, out: AnyPath, scores: AnyPath | None, overwrite: bool) -> None:
+    check_output(out, overwrite=overwrite, inputs=source.files)
+    if scores is not None:
+        model, own = os.path.realpath(out), os.path.realpath(scores)
+        if os.path.commonpath([model, own]) in (model, own):
+            raise UsageError(f"the scores need a path of their own, apart from the model {os.fspath(out)}")
+        applying.check_output(applying.Output(scores, overwrite), source)
+
+
+def _job_key(source: Source, settings: Settings) -> str | None:
+    """All that a checkpoint depends on; None if an input could change without our noticing."""
+    import hashlib
+
+    if any(run.stamp is None for run in source.runs):
+        return None
+    overlays = hashlib.sha256()
+    for run in source.runs:  # masks and confounds may be files of their own
+        for values in (run.kept_samples, run.kept_features, run.feature_weights, run.confounds):
+            overlays.update(b"" if values is None else values.tobytes())
+    inputs = [(run.header.location, run.header.dataset, run.shape, run.stamp) for run in source.runs]
+    return json.dumps([inputs, vars(settings), encode_reading(source.reading, {}), overlays.hexdigest()])

@@ -1,0 +1,41 @@
+"""Stored models as one."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from streampca import formats
+from streampca.errors import UsageError
+from streampca.fitting import growth, merging
+from streampca.jobs.stored import retune
+from streampca.pca import PCA, AnyPath, adopt, engine_of, fitted_of, load, settings_of
+from streampca.store.guard import check_output
+from streampca.store.lock import locked
+
+
+def merge(
+    models: AnyPath | Sequence[AnyPath],
+    out: AnyPath,
+    *,
+    n_components: Any = ...,
+    solver: str | None = None,
+    overwrite: bool = False,
+    **run: Any,
+) -> PCA:
+    """Save to `out` the model of all the `models`' data. k and the solver are the first one's, unless given."""
+    patterns = [models] if isinstance(models, str | os.PathLike) else models
+    # One pattern at a time, since a model that is named twice is a mistake to point out.
+    paths = [path for pattern in patterns for path in formats.expand([os.fspath(pattern)])]
+    if not paths:
+        raise UsageError("no model was given to merge")
+    check_output(out, overwrite=overwrite, inputs=paths)
+    with locked(out):
+        pca = load(paths[0], **run)
+        first = [(paths[0], fitted_of(pca))]
+        others = ((path, fitted_of(load(path, **run))) for path in paths[1:])
+        settings = settings_of(retune(pca, n_components, solver))
+        with engine_of(pca) as engine:
+            fitted = merging.merged(itertools.chain(first, others), settings, engine)
+            adopt(pca, growth.solved(fitted, settings, engine, reread=True)).save(out, overwrite)
+    return pca

@@ -1,0 +1,350 @@
+"""The estimator."""
+
+import contextlib
+import dataclasses
+import os
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from streampca.engine.budget import Budget, parse_threads
+from streampca.engine.fold import Engine, running
+from streampca.errors import DataError, NotFittedError, UsageError
+from streampca.fitting import applying, growth, intake, merging
+from streampca.fitting.applying import Output
+from streampca.fitting.batches import Buffer
+from streampca.model import Count, Fitted, Settings, check_choice, most_components
+from streampca.numerics.worker import Floats
+from streampca.solvers.planner import Plan
+from streampca.source.inputs import Source
+from streampca.text import counted, html_table, text_table
+
+AnyPath = str | os.PathLike[str]
+_SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
+_SHOWN = 20
+
+
+class PCA:
+    """Principal component analysis of data of any size, within a memory budget. See docs/reference.md.
+
+    The parameters are plain attributes. `center`, `standardize` and `ddof` are fixed once the model has data.
+    """
+
+    def __init__(
+        self,
+        n_components: Count = None,
+        *,
+        center: bool = True,
+        standardize: bool = False,
+        whiten: bool = False,
+        ddof: int = 1,
+        solver: str = "auto",
+        precision: str = "auto",
+        memory: int | str | Budget | None = None,
+        threads: int | None = None,
+        client: Any = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_components, self.center, self.standardize, self.whiten = n_components, center, standardize, whiten
+        self.ddof, self.solver, self.precision = ddof, solver, precision
+        self.memory, self.threads, self.client, self.progress = memory, threads, client, progress
+        self._fitted: Fitted | None = None
+        self._buffer: Buffer | None = None
+        self._tokens: dict[str, str] = {}
+        """For each path that this model was loaded from or saved to, what it held then."""
+        settings_of(self), Budget.of(memory), parse_threads(threads)  # noqa: B018 (refuses nonsense early)
+        if progress is not None:
+            check_choice("progress", progress, (True, False))
+
+    def fit(self, data: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Start afresh. Weights are frequencies: 2 means the row twice."""
+        source = intake.source_for(data, None)
+        if source.batches is None:
+            with engine_of(self) as engine:
+                fitted = intake.fit(source, settings_of(self), sample_weight, engine)
+        else:
+            fresh = self._sibling(None).partial_fit(source, sample_weight=sample_weight)
+            if fresh._fitted is None:
+                raise DataError("the iterator has no batches left: an iterator can be read only once")
+            intake.check_fitted(fitted := fitted_of(fresh))
+        self._fitted, self._buffer = fitted, None
+        return self
+
+    def fit_transform(
+        self,
+        data: Any,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        out: AnyPath | None = None,
+        *,
+        overwrite: bool = False,
+    ) -> Any:
+        source = intake.source_for(data, None)
+        if source.batches is not None:
+            raise UsageError(
+                "an iterator can be read only once, and scores need the data twice: call fit, then transform"
+            )
+        if out is not None:
+            applying.check_output(Output(out, overwrite), source)
+        return self.fit(source, sample_weight=sample_weight).transform(source, out, overwrite=overwrite)
+
+    def partial_fit(self, data: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Add data, from one row up. Of files, only what the model lacks is added. A refused batch changes nothing."""
+        buffer = self._buffer if sample_weight is None else None
+        if buffer and buffer.take(data):
+            return self
+        self._flush()
+        if buffer and buffer.take(data):
+            return self
+        source = intake.source_for(data, self._fitted)
+        if source.batches is not None:
+            return self._add_batches(source, sample_weight)
+        settings = settings_of(self)
+        with engine_of(self) as engine:
+            fitted = intake.extend(self._fitted, settings, source, sample_weight, engine)
+            if fitted and source.patterns and fitted.solution:  # a larger k may need the files, which are at hand now
+                fitted = growth.solved(fitted, settings, engine, reread=True)
+            self._fitted, self._buffer = fitted, fitted and Buffer.after(data, fitted, engine.budget.room)
+        return self
+
+    def _add_batches(self, source: Source, sample_weight: ArrayLike | None) -> Self:
+        if sample_weight is not None:
+            raise UsageError("an iterator takes no sample_weight: give each batch and its weights to partial_fit")
+        for batch in source.batches or ():
+            as_remembered = self._fitted is not None and self._fitted.reading is source.reading
+            self.partial_fit(batch if as_remembered and not source.reading.per_run else source.of_batch(batch))
+        return self
+
+    def _flush(self) -> None:
+        if self._buffer and len(rows := self._buffer.rows):
+            with engine_of(self, here=True) as engine:
+                self._fitted = intake.extend(
+                    self._fitted, settings_of(self), intake.source_for(rows, self._fitted), None, engine
+                )
+            self._buffer.clear()
+
+    def merge(self, *others: "PCA") -> "PCA":
+        """A new model, as if fitted on all their data, with this one's parameters."""
+        if not all(isinstance(other, PCA) for other in others):
+            raise UsageError("merge takes fitted PCA models: open stored ones with streampca.load")
+        models = ((f"model {number}", pca._unsolved()) for number, pca in enumerate((self, *others), 1))
+        with engine_of(self) as engine:
+            return self._sibling(merging.merged(models, settings_of(self), engine))
+
+    def transform(self, data: Any, out: AnyPath | None = None, *, overwrite: bool = False) -> Any:
+        """The scores, (*sample_shape, k). With `out` (.zarr, .h5 or .npy) they are streamed there, and None returned."""
+        fitted = fitted_of(self)
+        with engine_of(self) as engine:
+            return applying.transform(fitted, intake.source_for(data, fitted), engine, self._output(out, overwrite))
+
+    def inverse_transform(self, scores: Any, out: AnyPath | None = None, *, overwrite: bool = False) -> Any:
+        """The data that `scores` stand for, in the input's shape and NaN where masked; or None, given `out`."""
+        fitted = fitted_of(self)
+        with engine_of(self) as engine:
+            return applying.inverse_transform(fitted, scores, engine, self._output(out, overwrite))
+
+    def _output(self, out: AnyPath | None, overwrite: bool) -> Output | None:
+        return None if out is None else Output(out, overwrite, tuple(self._tokens))
+
+    def plan(self, data: Any) -> Plan:
+        """What `fit` would do. Reads only headers."""
+        with engine_of(self) as engine:
+            return intake.plan(intake.source_for(data, None), settings_of(self), engine)
+
+    def save(self, path: AnyPath, overwrite: bool = False) -> None:
+        """Write the model as Zarr. Its own path needs no `overwrite`, unless someone has changed it since."""
+        from streampca.store.commit import commit
+        from streampca.store.schema import to_bundle
+
+        fitted, place = fitted_of(self), os.path.realpath(path)
+        if fitted.features.mask is not None:
+            Budget.of(self.memory).check("saving the model", 8 * (len(fitted.variances) + 4) * fitted.features.size)
+        token = commit(
+            path, to_bundle(fitted), overwrite=overwrite, replaces=self._tokens.get(place), inputs=fitted.files
+        )
+        self._tokens[place] = token
+
+    def _sibling(self, fitted: Fitted | None) -> "PCA":
+        settings = dataclasses.asdict(settings_of(self))
+        other = PCA(**settings, memory=self.memory, threads=self.threads, client=self.client, progress=self.progress)
+        other._fitted = fitted
+        return other
+
+    def _unsolved(self) -> Fitted:
+        self._flush()
+        if self._fitted is None:
+            raise NotFittedError("this PCA has seen no data yet: call fit or partial_fit first")
+        return self._fitted
+
+    def _summed(self) -> Fitted:
+        """With moments, and solved only if those need it."""
+        fitted = self._unsolved()
+        return fitted_of(self) if fitted.state is None else fitted
+
+    @property
+    def components_(self) -> Floats:
+        """(k, kept features)"""
+        return fitted_of(self).results.components
+
+    @property
+    def shaped_components_(self) -> Floats:
+        """(k, *feature_shape), NaN where masked."""
+        return fitted_of(self).features.shaped(self.components_)
+
+    @property
+    def explained_variance_(self) -> Floats:
+        return fitted_of(self).variances
+
+    @property
+    def explained_variance_ratio_(self) -> Floats:
+        return fitted_of(self).ratios
+
+    @property
+    def explained_variance_error_(self) -> Floats:
+        """How far each variance may be off."""
+        return fitted_of(self).variance_errors
+
+    @property
+    def singular_values_(self) -> Floats:
+        return np.sqrt(fitted_of(self).results.values)
+
+    @property
+    def noise_variance_(self) -> float:
+        """The mean variance of the components that were not kept."""
+        fitted = fitted_of(self)
+        moments, values = fitted.moments, fitted.results.values
+        left = max(0.0, fitted.settings.total(moments) - float(values.sum())) / fitted.settings.divisor(moments.weight)
+        return left / others if (others := most_components(moments) - len(values)) > 0 else 0.0
+
+    @property
+    def mean_(self) -> Floats:
+        return self._summed().moments.mean
+
+    @property
+    def var_(self) -> Floats:
+        """With the divisor n."""
+        moments = self._summed().moments
+        return moments.squares / moments.weight
+
+    @property
+    def scale_(self) -> Floats | None:
+        """With `standardize`, what each feature is divided by."""
+        return self._summed().deviations
+
+    @property
+    def n_components_(self) -> int:
+        return len(fitted_of(self).results.values)
+
+    @property
+    def n_samples_seen_(self) -> int | float:
+        return self._summed().sample_count
+
+    @property
+    def n_features_in_(self) -> int:
+        """Before masking."""
+        return (self._fitted or self._unsolved()).features.size
+
+    @property
+    def feature_mask_(self) -> NDArray[np.bool_]:
+        """In the features' shape; true where kept."""
+        features = (self._fitted or self._unsolved()).features
+        return np.ones(features.shape, bool) if features.mask is None else features.mask.copy()
+
+    @property
+    def solver_(self) -> str:
+        return self._summed().solver
+
+    @property
+    def passes_(self) -> int:
+        """Over the data, in the last fit or update."""
+        return self._summed().passes
+
+    def get_covariance(self) -> Floats:
+        """Under probabilistic PCA: the kept components, and equal noise in every other direction."""
+        components, noise = self.components_, self.noise_variance_
+        Budget.of(self.memory).check("the covariance", 8 * components.shape[1] ** 2 + components.nbytes)
+        covariance: Floats = (components.T * np.maximum(self.explained_variance_ - noise, 0)) @ components
+        covariance.flat[:: len(covariance) + 1] += noise
+        return covariance
+
+    def _table(self) -> list[tuple[str, ...]]:
+        ratios, variances = self.explained_variance_ratio_, self.explained_variance_
+        rows = [
+            (str(n + 1), f"{variances[n]:.8g}", f"{ratios[n]:.2%}", f"{total:.2%}")
+            for n, total in enumerate(ratios.cumsum())
+        ]
+        rows = rows if len(rows) <= _SHOWN + 2 else [*rows[:_SHOWN], ("…", "", "", ""), rows[-1]]
+        return [("component", "variance", "share", "cumulative"), *rows]
+
+    def _headline(self) -> str:
+        fitted = fitted_of(self)
+        size = f"{counted(fitted.sample_count, 'sample')} × {counted(fitted.features.count, 'feature')}"
+        bound = f"; each variance is at most {fitted.variance_errors.max():.3g} too low" * (fitted.solver == "sketch")
+        return f"{counted(self.n_components_, 'component')} of {size}, by {fitted.solver}{bound}"
+
+    def summary(self) -> str:
+        """The variances, and what is worth knowing about the data."""
+        notes = [f"note: {note}" for note in fitted_of(self).notes]
+        return "\n".join([self._headline(), text_table(self._table(), right=True), *notes])
+
+    def __repr__(self) -> str:
+        changed = [
+            f"{name}={value!r}" for name in _SETTINGS if (value := getattr(self, name)) != getattr(Settings, name)
+        ]
+        return f"PCA({', '.join(changed)})"
+
+    def _repr_html_(self) -> str:
+        if self._fitted is None:
+            return html_table([(repr(self),), ("not fitted yet",)])
+        notes = [(f"note: {note}",) for note in fitted_of(self).notes]
+        return html_table([(repr(self),), (self._headline(),), *notes]) + html_table(self._table())
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._flush()
+        fitted = self._fitted and self._fitted.having(borrowed={})
+        client = self.client if isinstance(self.client, str) else None
+        return {**vars(self), "_fitted": fitted, "_buffer": None, "client": client, "_tokens": dict(self._tokens)}
+
+
+def settings_of(pca: PCA) -> Settings:
+    return Settings(*(getattr(pca, name) for name in _SETTINGS))
+
+
+def engine_of(pca: PCA, *, here: bool = False) -> contextlib.AbstractContextManager[Engine]:
+    """With `here`, for work that is too small to send anywhere or to show."""
+    return running(pca.memory, pca.threads, None if here else pca.client, False if here else pca.progress)
+
+
+def fitted_of(pca: PCA) -> Fitted:
+    """All that the model knows, solved. Reads no input."""
+    fitted, settings = pca._unsolved(), settings_of(pca)
+    if fitted.solution is None or settings != fitted.settings:
+        with engine_of(pca, here=True) as engine:
+            pca._fitted = fitted = growth.solved(fitted, settings, engine, reread=False)
+    return fitted
+
+
+def adopt(pca: PCA, fitted: Fitted) -> PCA:
+    pca._fitted, pca._buffer = fitted, None
+    return pca
+
+
+def load(
+    path: AnyPath,
+    *,
+    memory: int | str | Budget | None = None,
+    threads: int | None = None,
+    client: Any = None,
+    progress: bool | None = None,
+) -> PCA:
+    """Open a stored model, with every byte checked."""
+    from streampca.store.commit import read
+    from streampca.store.schema import from_bundle, loading_bytes
+
+    Budget.of(memory).check(f"opening {os.fspath(path)}", loading_bytes(path))
+    bundle, token = read(path)
+    fitted = from_bundle(bundle)
+    pca = PCA(**dataclasses.asdict(fitted.settings), memory=memory, threads=threads, client=client, progress=progress)
+    pca._tokens[os.path.realpath(path)] = token
+    return adopt(pca, fitted)

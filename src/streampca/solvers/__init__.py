@@ -1,0 +1,1 @@
+"""Solvers say which summary to fold and how to finish it; the planner prices them."""

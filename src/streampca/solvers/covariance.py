@@ -1,0 +1,74 @@
+"""One pass over blocks of rows, into a d × d scatter matrix."""
+
+import math
+from dataclasses import dataclass
+
+from streampca.engine.budget import Budget
+from streampca.model import Settings, Solution, most_components
+from streampca.numerics.eigen import Symmetric
+from streampca.numerics.products import TILE, Precision
+from streampca.numerics.scatter import Scatter
+from streampca.numerics.worker import Worker
+from streampca.solvers import base
+from streampca.solvers.base import Problem
+from streampca.source.arrangement import Demand, Side
+from streampca.source.pieces import Piece
+from streampca.source.reader import Reader
+
+
+def product_demand(problem: Problem, side: Side, size: int, room: float) -> Demand:
+    """For summing products of `size` × `size`, and solving them."""
+    matrix = 8 * size**2
+    seconds, solving = base.dense_cost(problem.settings, size, problem.count, room - matrix)
+    single = problem.may_round(size) or problem.matrix.dtype.itemsize <= 2
+    return Demand(
+        side,
+        lines=max(2048, 2**17 // size) if size < 512 else 4096,
+        seconds=size * (base.FLOP32 if single else base.FLOP64),
+        overhead=128,
+        value_bytes=9,
+        summary_bytes=matrix + 1200 * size,
+        thread_bytes=16 * min(size, TILE) ** 2 + (4 << 20),
+        finish_bytes=matrix + solving,
+        finish_seconds=seconds,
+        merge_seconds=3e-9 * size**2 + 1e-4,
+    )
+
+
+def demands(problem: Problem, room: float) -> list[Demand]:
+    return [product_demand(problem, "rows", problem.matrix.columns, room)]
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    features: int
+    precision: Precision
+
+    def start(self) -> Scatter:
+        return Scatter.empty(self.features)
+
+    def add(self, summary: Scatter, piece: Piece, worker: Worker) -> None:
+        summary.add(piece.values, piece.weights, self.precision, worker)
+
+
+def summarize(reader: Reader, problem: Problem) -> tuple[Scatter, None]:
+    features = problem.matrix.columns
+    kernel = _Kernel(features, base.choose_precision(reader, problem, features))
+    scatter = reader.fold(kernel, Scatter, "covariance", kernel.precision)
+    scatter.settle(Worker())
+    return scatter, None
+
+
+def solve(scatter: Scatter, settings: Settings, budget: Budget, *, checked: bool = True) -> Solution:
+    """Unless `checked`, the errors may be beyond the promise."""
+    moments, products = scatter.moments, scatter.products
+    scale, features = settings.scale(moments), len(moments.anchor)
+    symmetric = Symmetric(
+        products.symmetric(), scale, None if settings.center else moments.mean * math.sqrt(moments.weight)
+    )
+    shape = (max(moments.weight, most_components(moments)), features)
+    found = base.dense_leading(symmetric, settings, shape, settings.total(moments), budget.checker("solving"))
+    errors = found.errors + products.errors(found.values, found.vectors, products.matrix.diagonal(), scale)
+    if products.rounded and checked:
+        base.check_rounding(found.values, errors)
+    return base.finished(found.vectors, found.values, errors)

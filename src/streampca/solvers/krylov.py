@@ -1,0 +1,213 @@
+"""Block Lanczos, one pass a step, over blocks of rows or of columns: whichever the data is stored in."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.errors import AccuracyError
+from streampca.model import Settings, Solution
+from streampca.numerics.eigen import Symmetric, largest
+from streampca.numerics.image import Image, Probe
+from streampca.numerics.lanczos import Eigen, block_width, lanczos
+from streampca.numerics.moments import Moments
+from streampca.numerics.products import Shifted
+from streampca.numerics.worker import Floats, Worker, order_of
+from streampca.solvers import base, wide
+from streampca.solvers.base import Problem
+from streampca.source.arrangement import Demand, Side
+from streampca.source.pieces import Piece
+from streampca.source.reader import Reader
+
+_USUAL_PASSES = 10
+_MOST_PASSES = 500
+_FEWEST_BLOCKS, _MOST_BLOCKS = 3, 12
+_WORKING_BLOCKS = 4  # besides the basis and the summaries: the probe in both precisions, the start, the result
+
+Apply = Callable[[Floats, bool], Floats]
+"""Rows Q to the rows of Q·A, in float32 if told so."""
+
+
+def _basis_blocks(block_bytes: int, room: float) -> int:
+    return int(np.clip(0.5 * room // block_bytes - _WORKING_BLOCKS, _FEWEST_BLOCKS, _MOST_BLOCKS))
+
+
+def demands(problem: Problem, room: float) -> list[Demand]:
+    base.refuse_rules(problem.settings, "krylov")
+
+    def demand(side: Side, size: int) -> Demand:
+        width = block_width(problem.count) + 1
+        width = size if size < _FEWEST_BLOCKS * width else width
+        block = 8 * width * size
+        blocks = _basis_blocks(block, room)
+        passes = _USUAL_PASSES + (_MOST_BLOCKS - blocks) // 2
+        fixed = (blocks + _WORKING_BLOCKS) * block + 56 * min(size, blocks * width) ** 2
+        return Demand(
+            side,
+            lines=max(256, 2**18 // size),
+            seconds=4 * width * (base.FLOP32 if problem.may_round(40 * width) else base.FLOP64) * 1.2,
+            overhead=24,
+            passes=passes,
+            line_bytes=16 * width,
+            summary_bytes=block + 40 * size,
+            thread_bytes=8 * width * 4096 + (4 << 20),
+            fixed_bytes=fixed,
+            finish_bytes=fixed + block,
+            finish_seconds=passes * (8 * blocks * width**2 * size * base.FLOP64 + 2e-3),
+            merge_seconds=3e-10 * block + 1e-4,
+        )
+
+    matrix = problem.matrix
+    return [demand("rows", matrix.columns), wide.with_components(demand("columns", matrix.rows), problem)]
+
+
+def _digest(rows: Floats) -> str:
+    return hashlib.blake2b(np.ascontiguousarray(rows[:, :: max(1, rows.shape[1] // 512)]).data).hexdigest()
+
+
+@dataclass(frozen=True)
+class _Start:
+    """The moments, and random combinations of all the rows: these lean towards every direction that the data has."""
+
+    width: int
+    features: int
+
+    def start(self) -> Image:
+        return Image(np.zeros((self.width, self.features)), Moments.empty(self.features))
+
+    def add(self, summary: Image, piece: Piece, worker: Worker) -> None:
+        values = piece.values
+        rows = worker.buffer("shifted", (len(values) + 1, self.features), np.float64, order_of(values))
+        summary.moments.absorb(values, piece.weights, rows)
+        random = np.random.default_rng([piece.run, *(part.start for part in piece.box)])
+        summary.spread(random.standard_normal((len(rows), self.width)), rows, worker)
+
+
+@dataclass(frozen=True)
+class _RowStep:
+    probe: Probe
+    shift: Floats
+
+    def start(self) -> Image:
+        return Image.empty(self.probe)
+
+    def add(self, summary: Image, piece: Piece, worker: Worker) -> None:
+        summary.add(Shifted(piece.values, self.shift), piece.weights, self.probe, worker)
+
+
+@dataclass(frozen=True)
+class _ColumnStep:
+    probe: Probe
+    settings: Settings
+    late: bool
+
+    def start(self) -> Image:
+        return Image.empty(self.probe)
+
+    def add(self, summary: Image, piece: Piece, worker: Worker) -> None:
+        summary.add(wide.lines_of(piece, self.settings, self.late, worker), None, self.probe, worker)
+
+
+def _over_rows(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
+    settings, matrix = problem.settings, problem.matrix
+    width = min(block_width(problem.count), matrix.columns)
+    opening = reader.fold(_Start(width, matrix.columns), Image, "means", f"start {width}")
+    moments, start = opening.moments, [opening.rows]
+    del opening
+    scale, root = settings.scale(moments), math.sqrt(moments.weight)
+    shift = moments.mean.astype(np.float32) if np.can_cast(matrix.dtype, np.float32) else moments.mean
+    missed = ((moments.anchor - shift) + moments.offset) * root
+    if not settings.center:
+        start[0] += np.outer(np.random.default_rng(0).standard_normal(width), moments.mean * root)
+    if scale is not None:
+        start[0] *= scale
+    if problem.start:
+        _warm(start[0], problem.start.components[: problem.count])
+
+    def apply(rows: Floats, rounded: bool) -> Floats:
+        rows = rows if scale is None else rows * scale
+        kernel = _RowStep(Probe.of(rows, rounded=rounded), shift)
+        image = reader.fold(kernel, Image, f"pass {reader.passes + 1}", f"{_digest(rows)} {rounded}").rows
+        for row, sign in [(missed, -1.0)] + [(moments.mean * root, 1.0)] * (not settings.center):
+            for line, along in zip(image, sign * (rows @ row), strict=True):
+                line += along * row
+        return image if scale is None else np.multiply(image, scale, out=image)
+
+    found = _leading(reader, problem, apply, matrix.columns, settings.total(moments), start)
+    return moments, base.finished(found.vectors, found.values, found.errors)
+
+
+def _warm(start: Floats, known: Floats) -> None:
+    """Lean on known components, keeping a little of the random start for directions that only new data has."""
+    for row, component in zip(start, known, strict=False):
+        row *= 0.01 / (np.linalg.norm(row) or 1)
+        row += component
+
+
+def _over_columns(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
+    settings, samples, late = problem.settings, problem.matrix.rows, wide.is_centred_late(problem)
+    total = 0.0
+    if isinstance(settings.n_components, float):
+        total = settings.total(wide.project(reader, problem, np.empty((0, samples)))[1])
+
+    def apply(rows: Floats, rounded: bool) -> Floats:
+        rows = rows - rows.mean(axis=1, keepdims=True) if late else rows
+        kernel = _ColumnStep(Probe.of(rows, rounded=rounded), settings, late)
+        image = reader.fold(kernel, Image, f"pass {reader.passes + 1}", f"{_digest(rows)} {rounded}").rows
+        return np.subtract(image, image.mean(axis=1, keepdims=True), out=image) if late else image
+
+    return wide.finish(reader, problem, _leading(reader, problem, apply, samples, total, []))
+
+
+def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: float, starts: list[Floats]) -> Eigen:
+    """`starts` holds rows to start from, if there are any. It is emptied, so that their memory can be used again."""
+    budget, growing = reader.engine.budget, isinstance(problem.settings.n_components, float)
+
+    def top(count: int) -> Eigen:
+        width = block_width(count)
+        block = 8 * (width + 1) * size
+        if count > problem.count:
+            budget.check(f"finding {count:,} components", 16 * block, ", or a smaller fraction")
+        if size < _FEWEST_BLOCKS * (width + 1):
+            return largest(Symmetric(apply(np.eye(size), False)), count, budget.room)
+        blocks = _basis_blocks(block, reader.planned_room)
+        for rounded in (True, False) if problem.may_round(40 * width) else (False,):
+            operator = _measured(apply) if rounded else lambda rows: (apply(rows, False), 0.0)
+            found = lanczos(operator, _start(starts, width, size), count, blocks=blocks, steps=_MOST_PASSES)
+            if found.converged:
+                starts.extend([found.vectors] * growing)
+                return found
+            starts.append(found.vectors)
+            del found
+        raise AccuracyError(
+            f"krylov did not converge in {_MOST_PASSES} passes: k = {count} reaches into variances that are nearly "
+            "equal. Lower k, or give more --memory"
+        )
+
+    return base.leading(problem.settings, min(problem.most, size), total, top)
+
+
+def _start(starts: list[Floats], width: int, size: int) -> Floats:
+    given = starts.pop() if starts else np.empty((0, size))
+    if len(given) >= width:
+        return given[:width]
+    return np.vstack([given, np.random.default_rng(width).standard_normal((width - len(given), size))])
+
+
+def _measured(apply: Apply) -> Callable[[Floats], tuple[Floats, float]]:
+    """In float32, with one more row that is a mix of the others: how far its image is from theirs is the error."""
+
+    def operator(rows: Floats) -> tuple[Floats, float]:
+        mix = np.random.default_rng(1).standard_normal(len(rows))
+        image = apply(np.vstack([rows, mix @ rows]), True)
+        unit = float(np.abs(image[-1]).max()) or 1.0
+        gap, size = (float(np.linalg.norm(row / unit)) for row in (image[-1] - mix @ image[:-1], image[-1]))
+        return image[:-1], max(gap / (size or 1.0), 1e-8)
+
+    return operator
+
+
+def summarize(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
+    return (_over_rows if reader.blocks.by_rows else _over_columns)(reader, problem)

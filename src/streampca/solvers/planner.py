@@ -1,0 +1,157 @@
+"""Which solver runs, and how: each is priced from the shape, the chunks, the codec and the budget."""
+
+import bisect
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from streampca.engine.budget import format_size
+from streampca.engine.fold import Engine
+from streampca.errors import BudgetError, DataError
+from streampca.model import RULES
+from streampca.solvers import base, covariance, dask_svd, gram, krylov, sketch
+from streampca.solvers.base import Problem, Solver
+from streampca.source.arrangement import Arrangement, Demand, arrange
+from streampca.source.staging import check_scratch
+from streampca.text import html_table, text_table
+
+SOLVERS: Mapping[str, Solver] = {
+    "covariance": covariance,
+    "gram": gram,
+    "krylov": krylov,
+    "sketch": sketch,
+    "dask-svd": dask_svd,
+}
+_PREFERENCE = 3
+"""covariance is chosen unless another solver is this many times faster: its updates are exact and read nothing twice."""
+_NO_TIME = 0.1
+_NARROW = 512
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """What a fit would do. Printable."""
+
+    problem: Problem
+    solver: str
+    why: str
+    demand: Demand
+    arrangement: Arrangement
+    peak_memory: int
+    budget: int
+
+    @property
+    def passes(self) -> int:
+        """For krylov, an estimate."""
+        return max(self.demand.passes, 1 + (self.demand.side == "columns")) + self.arrangement.early_passes
+
+    @property
+    def scratch_disk(self) -> int:
+        return self.arrangement.scratch_bytes
+
+    @property
+    def update_rereads(self) -> bool:
+        """Whether an update will need this data again."""
+        return self.solver == "krylov" or self.demand.side == "columns"
+
+    def _rows(self) -> list[tuple[str, str]]:
+        matrix, way = self.problem.matrix, self.arrangement
+        first, features, joined = matrix.runs[0], matrix.features, matrix.joined
+        more = f" and {len(matrix.runs) - 1:,} more" if len(matrix.runs) > 1 else ""
+        held = {"none": "", "memory": ", decoded once into memory", "scratch": ", decoded once to a scratch file"}
+
+        def axes(count: int, dims: tuple[str, ...], shape: tuple[int, ...]) -> str:
+            return f"{count:,} ({' × '.join(f'{dim} {size:,}' for dim, size in zip(dims, shape, strict=True))})"
+
+        return [
+            ("input", f"{first.header.name}{more}, {first.header.dtype}"),
+            ("samples", axes(matrix.rows, joined.dims, joined.shape)),
+            ("features", axes(matrix.columns, features.dims, features.shape)),
+            ("solver", f"{self.solver}: {self.why}"),
+            (
+                "passes",
+                f"{'about ' * (self.solver == 'krylov')}{self.passes}, in blocks of {way.side}{held[way.staging]}",
+            ),
+            ("peak memory", f"{format_size(self.peak_memory)} of {format_size(self.budget)}"),
+            ("scratch disk", format_size(self.scratch_disk) if self.scratch_disk else "none"),
+            ("an update", "needs this data again" if self.update_rereads else "reads only the new data"),
+        ]
+
+    def __repr__(self) -> str:
+        return text_table(self._rows())
+
+    def _repr_html_(self) -> str:
+        return html_table(self._rows())
+
+
+def _saving_bytes(problem: Problem, solver: str, demand: Demand) -> int:
+    """The finished model, and its components laid out with their mask."""
+    features = problem.matrix.features
+    state = demand.summary_bytes if demand.side == "rows" and solver != "krylov" else 0
+    return state + 8 * (problem.count + 8) * (features.count + features.size * (features.mask is not None))
+
+
+def _best(solver: str, problem: Problem, engine: Engine) -> tuple[Demand, Arrangement] | None:
+    room = engine.budget.room
+    demands = [d for d in SOLVERS[solver].demands(problem, room) if d.side == "rows" or problem.matrix.has_columns]
+    demands = [replace(d, finish_bytes=max(d.finish_bytes, _saving_bytes(problem, solver, d))) for d in demands]
+    ways = [(demand, arrange(problem.matrix, demand, engine)) for demand in demands]
+    return min(ways, key=lambda way: (max(room, way[1].bytes), way[1].seconds), default=None)
+
+
+def _candidates(problem: Problem, engine: Engine) -> dict[str, tuple[Demand, Arrangement]]:
+    settings = problem.settings
+    names = [settings.solver]
+    if settings.solver == "auto":
+        names = ["covariance", "gram"] + ["krylov"] * (settings.n_components not in RULES)
+    ways = {}
+    for name in names:
+        if way := _best(name, problem, engine):
+            ways[name] = way
+            quick = way[1].seconds < _NO_TIME or problem.matrix.columns <= min(_NARROW, problem.matrix.rows)
+            if name == "covariance" and quick and way[1].bytes <= engine.budget.room:
+                break
+    return ways
+
+
+def plan(problem: Problem, engine: Engine) -> Plan:
+    matrix, budget = problem.matrix, engine.budget
+    if problem.settings.n_components == "mle" and problem.is_all:
+        base.check_mle(max(matrix.weight, matrix.rows), matrix.columns)
+    ways = _candidates(problem, engine)
+    if not ways:
+        raise DataError(
+            f"{problem.settings.solver} cannot read columns of inputs that are laid out differently: use krylov"
+        )
+    costs = {name: way.seconds for name, (_, way) in ways.items() if way.bytes <= budget.room}
+    if not costs:
+        raise _refusal(problem, engine, min(way.bytes for _, way in ways.values()))
+    solver, why = min(costs, key=costs.__getitem__), "the fastest that fits in the budget"
+    if problem.settings.solver != "auto":
+        why = "as asked"
+    elif costs.get("covariance", float("inf")) <= _PREFERENCE * costs[solver]:
+        solver, why = "covariance", f"a {matrix.columns:,} × {matrix.columns:,} matrix fits, and updates exactly"
+    demand, way = ways[solver]
+    check_scratch(way.scratch_bytes)
+    return Plan(problem, solver, why, demand, way, min(budget.peak(way.bytes), budget.total), budget.total)
+
+
+def _refusal(problem: Problem, engine: Engine, needed: float) -> BudgetError:
+    def leanest(problem: Problem, engine: Engine) -> int:
+        return min(way.bytes for _, way in _candidates(problem, engine).values())
+
+    def is_too_many(count: int) -> bool:
+        return (
+            leanest(replace(problem, settings=replace(problem.settings, n_components=count)), engine)
+            > engine.budget.room
+        )
+
+    # Solvers grow to use a larger budget, so the one that is named must be tried.
+    for _ in range(32):
+        larger = replace(engine, budget=replace(engine.budget, given=engine.budget.peak(needed * 1.02)))
+        if (lean := leanest(problem, larger)) <= needed * 1.01:
+            break
+        needed = lean
+    count = bisect.bisect_left(range(1, problem.count), True, key=is_too_many)
+    matrix = problem.matrix
+    what = f"finding {problem.count:,} components of {matrix.rows:,} × {matrix.columns:,} values"
+    return engine.budget.refusal(what, needed * 1.02, f", or k = {count:,}" if count else "")

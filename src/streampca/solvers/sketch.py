@@ -1,0 +1,160 @@
+"""One pass into a low-rank factor, with a true bound on what it discards."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streampca.engine.budget import Budget
+from streampca.errors import AccuracyError
+from streampca.model import RULES, Settings, Solution, most_components
+from streampca.numerics.basis import orthonormalize
+from streampca.numerics.factor import Factor, capacity
+from streampca.numerics.lanczos import Eigen
+from streampca.numerics.moments import Moments
+from streampca.numerics.rank import for_fraction
+from streampca.numerics.worker import Floats, Worker
+from streampca.solvers import base
+from streampca.solvers.base import Problem
+from streampca.source.arrangement import Demand
+from streampca.source.pieces import Piece
+from streampca.source.reader import Reader
+
+_USUAL_RANK = 256
+
+
+def rank_for(settings: Settings, most: int, features: int, room: float) -> int:
+    """Four times k and at least 256, or what the budget has room for, down to a little more than k."""
+    wanted = settings.n_components
+    count = wanted if isinstance(wanted, int) else base.planned_count(settings, most)
+    affordable = int(0.55 * room / (16 * features)) - count // 2
+    return min(features, max(count + 10, min(affordable, max(_USUAL_RANK, count * (1 if wanted is None else 4)))))
+
+
+def factor_bytes(rank: int, features: int) -> int:
+    return 8 * (capacity(rank, features) + 8) * features
+
+
+def solving_bytes(rank: int, features: int, count: int) -> int:
+    rows = capacity(rank, features)
+    return 8 * (count + 4) * features + (40 * rows * rank if rank == features else 48 * rows**2) + 8 * rows * 4096
+
+
+def demands(problem: Problem, room: float) -> list[Demand]:
+    base.refuse_rules(problem.settings, "sketch")
+    features = problem.matrix.columns
+    rank = problem.rank or rank_for(problem.settings, problem.most, features, room)
+    summary, rows = factor_bytes(rank, features), capacity(rank, features)
+    seconds = 8 * rank * base.FLOP32 + 2e-9
+    return [
+        Demand(
+            "rows",
+            lines=max(64, 2**18 // features),
+            seconds=seconds,
+            value_bytes=0,
+            summary_bytes=summary,
+            thread_bytes=solving_bytes(rank, features, 0) - 32 * features,
+            finish_bytes=summary + solving_bytes(rank, features, problem.count),
+            merge_seconds=seconds * rows * features,
+        )
+    ]
+
+
+@dataclass(frozen=True)
+class FactorKernel:
+    features: int
+    rank: int
+    settings: Settings
+
+    def start(self) -> Factor:
+        return Factor.empty(
+            self.features, self.rank, center=self.settings.center, standardize=self.settings.standardize
+        )
+
+    def add(self, summary: Factor, piece: Piece, worker: Worker) -> None:
+        summary.add(piece.values, piece.weights, worker)
+
+
+def summarize(reader: Reader, problem: Problem) -> tuple[Factor, None]:
+    features = problem.matrix.columns
+    rank = problem.rank or rank_for(problem.settings, problem.most, features, reader.planned_room)
+    return reader.fold(FactorKernel(features, rank, problem.settings), Factor, "sketch", f"sketch {rank}"), None
+
+
+def with_room_for(factor: Factor, settings: Settings) -> Factor:
+    """With a higher rank if k has grown beyond it. What was discarded stays in the bound."""
+    wanted, features = settings.n_components, factor.rows.shape[1]
+    if not isinstance(wanted, int) or wanted <= factor.rank or factor.rank == features:
+        return factor
+    return replace(factor, rank=min(features, 2 * wanted))
+
+
+def _is_whole(factor: Factor, largest: float) -> bool:
+    return factor.bound() <= 1e-13 * largest
+
+
+def solve(factor: Factor, settings: Settings, budget: Budget) -> Solution:
+    moments, rows = factor.moments, factor.rows
+    features, most = rows.shape[1], most_components(moments)
+    units = settings.divisor(moments.weight) if settings.standardize else 1.0
+    scale = factor.scale()
+    if factor.rank == features:  # an SVD keeps the digits that squaring would lose
+        budget.check("solving", solving_bytes(features, features, 0))
+        _, roots, vectors = np.linalg.svd(rows if scale is None else rows * scale, full_matrices=False)
+        values = roots**2
+    else:
+        values, mixing = np.linalg.eigh(factor.gram(np.float64, Worker()))
+        values, vectors = np.maximum(values[::-1], 0), mixing.T[::-1]
+    count = _count(factor, settings, values * units, most)
+    budget.check(f"holding {count:,} components", 8 * (count + 4) * features)
+    found = base.padded(Eigen(values[:count] * units, vectors[:count].copy(), np.zeros(min(count, len(values)))), count)
+    components = found.vectors
+    if factor.rank < features:
+        components = found.vectors @ rows
+        if scale is not None:
+            components *= scale
+    # All that was discarded together is the total less what is left, which sometimes is the tighter bound.
+    total = settings.total(moments)
+    discarded = max(0.0, total - float(values.sum()) * units) + 1e-5 * total * (not _is_whole(factor, values[0]))
+    lost = min(factor.bound() * units, discarded + 1e-14 * total)
+    return base.finished(orthonormalize(components), found.values, np.full(count, lost))
+
+
+def _count(factor: Factor, settings: Settings, values: Floats, most: int) -> int:
+    wanted, moments = settings.n_components, factor.moments
+    units = settings.divisor(moments.weight) if settings.standardize else 1.0
+    held = most if _is_whole(factor, values[0] / units) else min(most, factor.rank)
+    if wanted in RULES:
+        if held < most:
+            base.refuse_rules(settings, "a sketch")
+        spectrum = np.pad(values, (0, max(0, most - len(values))))
+        return base.count_by_rule(settings, spectrum, max(moments.weight, most), factor.rows.shape[1])
+    if wanted is None:
+        return held
+    count = (
+        (for_fraction(values[:held], settings.total(moments), wanted) or most) if isinstance(wanted, float) else wanted
+    )
+    assert isinstance(count, int)
+    if min(count, most) > held:
+        raise AccuracyError(f"this sketch holds k = {held} at most, which is short of {wanted}: lower k, or fit again")
+    return min(count, most)
+
+
+def from_solution(moments: Moments, solution: Solution, settings: Settings, rank: int) -> Factor:
+    """A sketch that holds what a solved model of any other kind knows."""
+    values, scale = solution.values[:rank], settings.scale(moments)
+    rows = solution.components[:rank] * np.sqrt(values)[:, None]
+    if scale is not None:
+        rows = np.divide(rows, scale, out=np.zeros_like(rows), where=scale > 0)
+    errors = solution.errors[:rank]
+    rest = min(
+        float(values[-1] + errors[-1]), max(0.0, settings.total(moments) - float(values.sum())) + float(errors.sum())
+    )
+    if len(values) >= most_components(moments):
+        rest = 0.0
+    # Components that are not exact eigenvectors leave a remainder of the size of their residuals.
+    inexact = errors > 2e-14 * values[0]
+    residuals = np.where(inexact, np.minimum(np.sqrt(errors * values) + errors, 1e-5 * values), 0)
+    lost = rest + 2 * math.sqrt(float(np.square(residuals / (values[0] or 1)).sum())) * float(values[0])
+    units = settings.divisor(moments.weight) if settings.standardize else 1.0
+    return Factor(moments.copy(), rows, rank, settings.center, settings.standardize, lost / units, moments.squares)

@@ -1,0 +1,160 @@
+"""What users give as data, opened as a `Source`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streampca import formats
+from streampca.errors import DataError, UsageError
+from streampca.formats import Array
+from streampca.formats.remote import is_url, public
+from streampca.model import Features, Named, Reading
+from streampca.source.matrix import Matrix, adopting
+from streampca.source.options import PLAIN, with_options
+from streampca.source.run import Run, open_run
+from streampca.source.selection import View, picks_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source:
+    """Inputs, and how they are to be read."""
+
+    reading: Reading
+    arrays: tuple[Array, ...] = ()
+    patterns: tuple[str, ...] = ()
+    batches: Iterator[Any] | None = None
+    model: Features | None = None
+    """The features of the model whose options `reading` repeats."""
+    flat: bool = False
+    """Whether its columns are a model's features laid flat, to which the model's mask and weights apply."""
+
+    @cached_property
+    def stacked(self) -> bool:
+        """Whether each array is one time point."""
+        if self.reading.stack or all(map(formats.is_single_image, self.arrays)):
+            # One image alone is a table, unless a model says that it is a time point.
+            return self.reading.stack or len(self.arrays) > 1
+        several = len(self.arrays) > 1 and self.reading.time is None and self.model is None
+        if several and any(map(formats.names_no_time, self.arrays)):
+            raise UsageError(
+                f"{self.arrays[0].header.name} and the other TIFFs have several pages and do not say what those are: "
+                "give --stack if each file is one time point, or --time 0 if each page is"
+            )
+        return False
+
+    @cached_property
+    def runs(self) -> tuple[Run, ...]:
+        self.check_confounds()
+        if self.stacked:
+            return (self.run(formats.stack(self.arrays), frames=self.arrays),)
+        return tuple(map(self.run, self.arrays))
+
+    def check_confounds(self) -> None:
+        if isinstance(self.reading.confounds, Named) and len(self.arrays) > 1 and not self.stacked:
+            raise UsageError("one table of confounds serves one input: name each input's with {dir} and {stem}")
+
+    @property
+    def files(self) -> list[str]:
+        return [file for array in self.arrays for file in (array.header.location, *array.header.members) if file]
+
+    def run(self, array: Array, frames: Sequence[Array] = ()) -> Run:
+        reading = replace(self.reading, stack=True) if frames else self.reading
+        view = View(array, picks_of(array.header, reading.select))
+        return open_run(view, reading, self.model, locations(frames))
+
+    def matrix(self, features: Features | None = None) -> Matrix:
+        """All the runs, checked against one another and against a model's `features`."""
+        source = self.as_flat() if self.are_flat() else self
+        return source.matrix_of(source.runs, features)
+
+    def matrix_of(self, runs: Sequence[Run], features: Features | None) -> Matrix:
+        if self.flat and features:
+            return Matrix(tuple(adopting(run, features, weighted=True) for run in runs), features, settled=True)
+        return Matrix.of(runs, features)
+
+    def are_flat(self) -> bool:
+        """Whether the arrays are plain (samples, features) tables, for a model of inputs with more axes."""
+        model, reading = self.model, self.reading
+        if not model or len(model.input_dims) == 2 or reading.stack or reading.period or reading.bin:
+            return False
+        return all(array.header.shape[1:] == (model.size,) for array in self.arrays)
+
+    def as_flat(self) -> "Source":
+        model = self.model
+        assert model is not None
+        time = 1 if model.dims == (model.time,) else 0
+        if (
+            self.reading.per_run
+            and time == 0
+            and (model.time in model.dims or len(model.input_dims) > len(model.dims) + 1)
+        ):
+            raise DataError("the model's steps along time need inputs with all their axes, not a flat table")
+        reading = replace(
+            self.reading, select=None, time=time, samples=(0,), features=None, mask=None, feature_weights=None
+        )
+        return Source(reading, self.arrays, self.patterns, flat=True)
+
+    def of_batch(self, batch: Any) -> "Source":
+        return resolve(batch, self.reading, self.model)
+
+    def __repr__(self) -> str:
+        if self.batches is not None:
+            return "<streampca.Source of batches, read once>"
+        first = self.runs[0]
+        more = f" and {len(self.runs) - 1} more" if len(self.runs) > 1 else ""
+        samples, features = (
+            first.axes.describe(a, first.final_shape) for a in (first.axes.samples, first.axes.features)
+        )
+        return f"<streampca.Source {first.header.name}{more}: samples {samples}; features {features}>"
+
+
+def open(inputs: Any, **options: Any) -> Source:
+    """Inputs with the options by which they are read: see docs/input.md. Reads the headers, and no data."""
+    if isinstance(inputs, Source):
+        source = replace(inputs, reading=with_options(inputs.reading, options))
+    else:
+        source = resolve(inputs, with_options(PLAIN, options))
+    if source.batches is None:
+        source.matrix()
+    return source
+
+
+def resolve(data: Any, reading: Reading, model: Features | None = None) -> Source:
+    """`data` as a source that is read by `reading`. A `Source` stays as it is."""
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, Iterator):
+        return Source(reading, batches=data, model=model)
+    items = data if isinstance(data, list | tuple) and (not data or _is_input(data[0], reading)) else [data]
+    if not items:
+        raise UsageError("no input was given")
+    paths = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
+    if not paths:
+        return Source(reading, tuple(map(formats.wrap, items)), model=model)
+    if len(paths) < len(items):
+        raise UsageError("give paths or arrays, not a list of both")
+    return Source(reading, open_paths(formats.expand(paths), reading), tuple(map(absolute, paths)), model=model)
+
+
+def _is_input(item: Any, reading: Reading) -> bool:
+    """Whether an item of a list is a whole input, rather than a row."""
+    return isinstance(item, str | os.PathLike) or (
+        hasattr(item, "shape") and np.ndim(item) > (0 if reading.stack else 1)
+    )
+
+
+def open_paths(paths: Sequence[str], reading: Reading) -> tuple[Array, ...]:
+    return tuple(formats.open_path(path, dataset=reading.dataset, raw=reading.raw) for path in paths)
+
+
+def absolute(pattern: str) -> str:
+    """What means the same from any folder, and holds no secret."""
+    return public(pattern) if is_url(pattern) else os.path.abspath(os.path.expanduser(pattern))
+
+
+def locations(arrays: Sequence[Array]) -> tuple[str, ...]:
+    return tuple(array.header.location for array in arrays if array.header.location)

@@ -1,0 +1,136 @@
+"""Masks, feature weights and confounds: loading them, and laying them over an input's axes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca import formats
+from streampca.boxes import Shape, whole
+from streampca.engine.budget import available_memory, format_size
+from streampca.errors import BudgetError, DataError, UsageError
+from streampca.model import Coordinate, Named
+from streampca.source.axes import Axes
+from streampca.source.selection import View, as_index
+
+_PLACEHOLDERS = ("{dir}", "{stem}")
+_DOUBLE_ENDINGS = (
+    ".nii.gz",
+    ".mgh.gz",
+    ".dtseries.nii",
+    ".dscalar.nii",
+    ".ptseries.nii",
+    ".ome.tif",
+    ".ome.tiff",
+    ".ome.zarr",
+)
+
+
+def remember(option: str, given: Any) -> Named | str:
+    """The values, or a path that differs from input to input."""
+    if isinstance(given, str) and any(mark in given for mark in _PLACEHOLDERS):
+        return given if given.startswith("{dir}") else os.path.abspath(os.path.expanduser(given))
+    return given if isinstance(given, Named) else _load(option, given)
+
+
+def for_input(option: str, overlay: Named | str, header: formats.Header) -> Named:
+    if isinstance(overlay, Named):
+        return overlay
+    if header.location is None:
+        raise UsageError(f"{option} is named after each input's file, and {header.name} has none: give it as an array")
+    folder, name = os.path.split(header.location.rstrip("/"))
+    ending = next((ending for ending in _DOUBLE_ENDINGS if name.lower().endswith(ending)), os.path.splitext(name)[1])
+    stem = name[: len(name) - len(ending)]
+    return _load(option, folder.join(part.replace("{stem}", stem) for part in overlay.split("{dir}")))
+
+
+def _load(option: str, given: Any) -> Named:
+    if isinstance(given, str) and option == "confounds" and not given.lower().endswith(".npy"):
+        from streampca.formats.table import read_table
+
+        return Named(read_table(os.path.expanduser(given)))
+    array = formats.open_path(os.path.expanduser(given)) if isinstance(given, str) else formats.wrap(given)
+    header = array.header
+    if (size := 8 * float(np.prod(header.shape, dtype=float))) > available_memory() / 2:
+        raise BudgetError(f"the {option} {header.name} would take {format_size(size)} of memory: is it the right file?")
+    values = array.read(whole(header.shape), formats.allocate(header, header.shape))
+    values = (values != 0) & (values == values) if option == "mask" else values.astype(np.float64)
+    return Named(values, header.axes, header.geometry, coordinates(array, header.axes, range(len(header.shape))))
+
+
+def coordinates(array: formats.Array, names: Sequence[str | None], axes: Sequence[int]) -> dict[str, Coordinate]:
+    return {name: found for axis in axes if (name := names[axis]) and (found := array.coordinate(axis))}
+
+
+def differing_coordinate(first: Mapping[str, Coordinate], second: Mapping[str, Coordinate]) -> str | None:
+    """An axis that both label, with other labels."""
+    for name in first.keys() & second.keys():
+        a, b = first[name].values, second[name].values
+        if a.shape != b.shape:
+            continue
+        if a.dtype.kind in "iuf" and b.dtype.kind in "iuf" and "f" in (a.dtype.kind, b.dtype.kind):
+            if not np.allclose(a, b, rtol=1e-6, atol=0, equal_nan=True):  # one may have been saved as float32
+                return name
+        elif not np.array_equal(a, b):
+            return name
+    return None
+
+
+def lay_over(option: str, overlay: Named, view: View, axes: Axes, over: Shape, shape: Shape) -> NDArray[Any]:
+    """`overlay` with all the view's axes, broadcastable to `shape` along `over` and of length 1 along the others.
+
+    It may also have the shape that those axes had before `select`.
+    """
+    inner: formats.Array = view
+    laid = _broadcast(overlay, axes.dims, over, shape)
+    names: Sequence[str | None] = axes.dims
+    if laid is None and view.header is not view.array.header:
+        inner, before = view.array, view.array.header
+        names = [
+            axes.dims[view.kept.index(axis)] if axis in view.kept else name for axis, name in enumerate(before.axes)
+        ]
+        wider = tuple(axis for axis in range(len(names)) if axis not in view.kept or view.kept.index(axis) in over)
+        laid = _broadcast(
+            overlay, names, tuple(axis for axis in wider if axis != before.time or axis in view.kept), before.shape
+        )
+        if laid is not None:
+            picks = zip(as_index(view.picks), laid.shape, strict=True)
+            laid = laid[
+                tuple(pick if size > 1 else slice(None) if isinstance(pick, slice) else 0 for pick, size in picks)
+            ]
+    if laid is None or any(size not in (1, wanted) for size, wanted in zip(laid.shape, shape, strict=True)):
+        raise DataError(
+            f"the {option} has the shape {overlay.values.shape}, which does not fit these axes of {view.header.name}: "
+            f"{axes.describe(over, shape)}. Give one of that shape"
+        )
+    if not any(formats.same_geometry(overlay.geometry, array.header.geometry) for array in (view, view.array)):
+        raise DataError(f"the {option} lies elsewhere in space than {view.header.name}: resample it to that grid")
+    if overlay.coords and (name := differing_coordinate(overlay.coords, coordinates(inner, names, range(len(names))))):
+        raise DataError(
+            f"the {option} and {view.header.name} have different coordinates along {name}: align them first"
+        )
+    return laid
+
+
+def _broadcast(overlay: Named, names: Sequence[str | None], over: Shape, shape: Shape) -> NDArray[Any] | None:
+    values = overlay.values
+    long = [axis for axis, size in enumerate(values.shape) if size > 1]
+    by_name = {names[axis]: axis for axis in over if names[axis]}
+    own = [overlay.dims[axis] if overlay.dims else None for axis in long]
+    if len(by_name.keys() & own) == len(own):
+        places = [by_name[name] for name in own]
+    elif values.ndim - long[0] <= len(over):
+        places = [over[axis - values.ndim] for axis in long]
+    else:
+        return None
+    if any(values.shape[axis] != shape[place] for axis, place in zip(long, places, strict=True)):
+        return None
+    ordered = values.squeeze().transpose(np.argsort(places))
+    return ordered.reshape([size if axis in places else 1 for axis, size in enumerate(shape)])
+
+
+def separate(kept: NDArray[np.bool_], axes: Axes) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """The samples and the features that have anything kept, each with length 1 along the other kind of axis."""
+    return kept.any(axis=axes.features, keepdims=True), kept.any(axis=axes.samples, keepdims=True)

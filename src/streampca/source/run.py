@@ -1,0 +1,232 @@
+"""A run: one file, array or stack, with all that turns its values into rows of the matrix."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import Shape
+from streampca.errors import DataError, UsageError
+from streampca.formats import Array, Header
+from streampca.model import Features, Reading
+from streampca.numerics.worker import Floats
+from streampca.source import overlays
+from streampca.source.axes import Axes, ask_for_time, resolve_axes
+from streampca.source.selection import View
+from streampca.source.steps import Steps, averaged_length
+
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Its masks and weights have all the view's axes, with length 1 along those that they do not depend on."""
+
+    view: View
+    axes: Axes
+    reading: Reading
+    stamp: str | None = None
+    frames: tuple[str, ...] = ()
+    """The files of a stack."""
+    kept_samples: Flags | None = None
+    kept_features: Flags | None = None
+    kept_times: Flags | None = None
+    """One-dimensional."""
+    sample_weights: Floats | None = None
+    feature_weights: Floats | None = None
+    confounds: Floats | None = None
+    staged: Array | None = None
+    """A copy of the view that is cheaper to read."""
+    sums: Mapping[str, Floats] = field(default_factory=dict)
+    """What the steps need of each series, time first, where blocks do not hold whole series."""
+
+    @property
+    def array(self) -> Array:
+        return self.staged or self.view
+
+    @property
+    def header(self) -> Header:
+        return self.view.header
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.header.shape
+
+    @cached_property
+    def final_shape(self) -> Shape:
+        """After `period` or `bin`."""
+        return tuple(averaged_length(n, self.reading) if a == self.axes.time else n for a, n in enumerate(self.shape))
+
+    @cached_property
+    def sample_shape(self) -> Shape:
+        return tuple(self.shape[axis] for axis in self.axes.samples)
+
+    @cached_property
+    def feature_shape(self) -> Shape:
+        return tuple(self.final_shape[axis] for axis in self.axes.features)
+
+    @cached_property
+    def sample_order(self) -> Shape:
+        """The sample axes as they are stored, which is the order of the rows in a block."""
+        return tuple(axis for axis in self.header.order if axis in self.axes.samples)
+
+    @cached_property
+    def rows(self) -> int:
+        count, kept = math.prod(self.sample_shape), self.kept_samples
+        return count if kept is None else count // kept.size * int(np.count_nonzero(kept))
+
+    @property
+    def averages(self) -> bool:
+        return bool(self.reading.period or self.reading.bin)
+
+    @cached_property
+    def steps(self) -> Steps | None:
+        reading = self.reading
+        if self.header.dtype.kind != "f" and reading.missing == "mean":
+            reading = replace(reading, missing="error")
+        if not reading.per_run:
+            return None
+        assert self.axes.time is not None
+        kept = np.ones(self.shape[self.axes.time], bool) if self.kept_times is None else self.kept_times
+        return Steps.of(reading, self.header.dtype, kept, self.confounds)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Of its rows."""
+        computed = self.steps or self.averages or self.feature_weights is not None
+        return np.dtype(np.float64) if computed else self.header.dtype
+
+    def spread(self, values: NDArray[Any], axes: Shape) -> NDArray[Any]:
+        """Values over `axes` alone, given all the axes."""
+        return values.reshape([size if axis in axes else 1 for axis, size in enumerate(self.final_shape)])
+
+    def over_features(self, values: NDArray[Any]) -> NDArray[Any]:
+        """The inverse of `spread` for the feature axes."""
+        return np.broadcast_to(values.squeeze(self.axes.samples), self.feature_shape)
+
+    def keeping(self, samples: Flags | None = None, features: Flags | None = None) -> "Run":
+        """The same, less the samples and features that are not true here."""
+        return replace(
+            self, kept_samples=_both(self.kept_samples, samples), kept_features=_both(self.kept_features, features)
+        )
+
+    def keeping_times(self, kept: Flags) -> "Run":
+        assert self.axes.time is not None
+        run, flags = replace(self, kept_times=_both(self.kept_times, kept)), self.spread(kept, (self.axes.time,))
+        return run.keeping(samples=flags) if self.axes.time_is_sample else run.keeping(features=flags)
+
+
+def _both(first: Flags | None, second: Flags | None) -> Flags | None:
+    if second is None or second.all():
+        return first
+    return second if first is None else first & second
+
+
+def open_run(view: View, reading: Reading, model: Features | None = None, frames: tuple[str, ...] = ()) -> Run:
+    """Checks all that can be checked without reading a value."""
+    header = view.header
+    if 0 in header.shape:
+        raise DataError(f"{header.name} is empty: its shape is {header.shape}")
+    axes = resolve_axes(header, reading, model)
+    _check_steps(header, axes, reading)
+    run = _without_unwritten(Run(view, axes, reading, view.array.stamp(), frames))
+    if reading.mask is not None:
+        run = _masked(run)
+    if reading.feature_weights is not None:
+        weights = overlays.for_input("feature_weights", reading.feature_weights, header)
+        laid = overlays.lay_over("feature_weights", weights, view, axes, axes.features, run.final_shape)
+        if not (np.isfinite(laid) | (False if run.kept_features is None else ~run.kept_features)).all():
+            raise DataError("feature_weights holds NaN or infinity: give those features a number, or mask them")
+        run = replace(run, feature_weights=laid)
+    return run if reading.confounds is None else replace(run, confounds=_confounds(run))
+
+
+def _check_steps(header: Header, axes: Axes, reading: Reading) -> None:
+    size, option = reading.period or reading.bin, "period" if reading.period else "bin"
+    if axes.time is None:
+        if reading.per_run or size or reading.mask is not None:
+            raise ask_for_time(header, "a mask and the steps along time need")
+        return
+    length = header.shape[axes.time]
+    if length == 1 and (reading.normalize or reading.detrend or reading.confounds is not None):
+        raise DataError(
+            f"{header.name} has one time point, and the steps along time would leave nothing of it: "
+            "give whole runs, or join single time points with --stack"
+        )
+    if reading.detrend >= max(1, length - 1):
+        raise DataError(
+            f"{header.name} has {length} time points, so detrend={reading.detrend} leaves nothing: lower it"
+        )
+    if size and axes.time_is_sample:
+        raise UsageError(f"{option} averages time points that are features: add --features time")
+    if size and length % size:
+        raise DataError(f"{header.name} has {length} time points, which {option}={size} does not divide: use select")
+
+
+def _without_unwritten(run: Run) -> Run:
+    header, time = run.header, run.axes.time
+    if run.reading.unwritten == "fill":
+        return run
+    for axis in range(len(run.shape)) if time is None else (time,):
+        stored = run.view.stored_points(axis)
+        if stored is None:
+            break
+        if stored.all():
+            continue
+        if not stored.any():
+            raise DataError(
+                f"{header.name} has the shape {header.shape}, but none of it is stored: wait until it has been "
+                "written, or give --unwritten fill to read it as its fill value"
+            )
+        if time is None:
+            raise ask_for_time(header, "matters because parts of it are unwritten (or give --unwritten fill)")
+        if run.reading.unwritten == "error" or run.averages:
+            raise DataError(
+                f"{header.name}: {np.count_nonzero(stored == 0):,} of {len(stored):,} time points are unwritten, the "
+                f"first being {stored.argmin()}. Give --unwritten fill if they do hold the fill value"
+                + ("" if run.averages else ", or --unwritten skip to leave them out")
+            )
+        return run.keeping_times(stored > 0)
+    return run
+
+
+def _masked(run: Run) -> Run:
+    assert run.reading.mask is not None
+    mask = overlays.for_input("mask", run.reading.mask, run.header)
+    series = tuple(axis for axis in range(len(run.shape)) if axis != run.axes.time)
+    kept = overlays.lay_over("mask", mask, run.view, run.axes, series, run.shape)
+    if not kept.any():
+        raise DataError(f"the mask keeps nothing of {run.header.name}: it must be true where values are to be kept")
+    samples, features = overlays.separate(kept, run.axes)
+    if not np.array_equal(samples & features, kept):
+        raise DataError(
+            f"the mask keeps different features of different samples of {run.header.name}, which leaves no matrix: "
+            "mask whole samples or whole features"
+        )
+    return run.keeping(samples, features)
+
+
+def _confounds(run: Run) -> Floats:
+    assert run.reading.confounds is not None and run.axes.time is not None
+    table = overlays.for_input("confounds", run.reading.confounds, run.header).values
+    length, name = run.shape[run.axes.time], run.header.name
+    before = run.view.kept[run.axes.time]
+    if table.ndim in (1, 2) and len(table) == run.view.array.header.shape[before]:
+        table = table[run.view.picks[before]]
+    if table.ndim not in (1, 2) or len(table) != length:
+        raise DataError(
+            f"the confounds have the shape {table.shape}, but {name} has {length} time points: give a row each"
+        )
+    table = table.reshape(length, -1)
+    if np.isinf(table).any():
+        raise DataError(f"the confounds of {name} hold an infinity: remove that column")
+    steps = replace(run, confounds=table).steps
+    if steps and steps.basis.shape[1] >= max(1, np.count_nonzero(steps.kept) - 1):
+        raise DataError(
+            f"the {table.shape[1]} confounds of {name} explain all its {length} time points: keep fewer columns"
+        )
+    return table

@@ -1,0 +1,134 @@
+"""`select`: a part of an array, seen as an array."""
+
+import math
+from dataclasses import replace
+from types import EllipsisType
+from typing import Any
+
+from numpy.typing import NDArray
+
+from streampca.boxes import Box, Grid, Shape, grow, shape_of, within
+from streampca.errors import DataError, UsageError
+from streampca.formats import Array, Header, allocate
+from streampca.formats.geometry import select_geometry
+from streampca.model import Coordinate, Pick
+
+_COVER_BYTES = 4 << 20
+
+
+def parse_select(text: object) -> list[int | slice | EllipsisType]:
+    def parse(item: str) -> int | slice | EllipsisType:
+        if item.strip() == "...":
+            return ...
+        if ":" not in item:
+            return int(item)
+        part = slice(*(int(bound) if bound.strip() else None for bound in item.split(":")))
+        if part.step is not None and part.step < 1:
+            raise ValueError
+        return part
+
+    try:
+        if isinstance(text, str) and text.count("...") < 2:
+            return [parse(item) for item in text.strip().removesuffix(",").split(",")]
+    except (ValueError, TypeError):
+        pass
+    raise UsageError(f"select must be numbers and slices with positive steps, such as ':,0,8:-8', not {text!r}")
+
+
+def picks_of(header: Header, select: str | None) -> tuple[Pick, ...]:
+    if select is None:
+        return tuple(map(range, header.shape))
+    items = parse_select(select)
+    at = items.index(...) if ... in items else len(items)
+    spare = len(header.shape) - len(items) + (... in items)
+    where = f"{header.name} has the shape {header.shape}, so select {select!r}"
+    if spare < 0:
+        raise UsageError(f"{where} has too many axes")
+    items[at : at + 1] = [slice(None)] * spare
+    try:
+        picks: list[Pick] = [range(size)[item] for size, item in zip(header.shape, items, strict=True)]  # type: ignore[index]
+    except IndexError:
+        raise DataError(f"{where} is out of range") from None
+    if any(isinstance(pick, range) and not pick for pick in picks):
+        raise DataError(f"{where} leaves nothing")
+    return tuple(range(pick[0], pick[0] + 1) if isinstance(pick, range) and len(pick) == 1 else pick for pick in picks)
+
+
+def as_index(picks: tuple[Pick, ...]) -> tuple[int | slice, ...]:
+    return tuple(slice(pick.start, pick.stop, pick.step) if isinstance(pick, range) else pick for pick in picks)
+
+
+def as_range(pick: Pick) -> range:
+    return pick if isinstance(pick, range) else range(pick, pick + 1)
+
+
+def read_into(array: Array, box: Box, out: NDArray[Any]) -> None:
+    if (values := array.read(box, out)) is not out:
+        out[...] = values
+
+
+class View(Array):
+    def __init__(self, array: Array, picks: tuple[Pick, ...]) -> None:
+        self.array, self.picks, self.header = array, picks, array.header
+        self.kept = tuple(axis for axis, pick in enumerate(picks) if isinstance(pick, range))
+        """Which axis of the array each of ours is."""
+        self.phase: Shape = (0,) * len(self.kept)
+        """How far into a chunk each axis starts."""
+        self._is_all = picks == tuple(map(range, array.header.shape))
+        if not self._is_all:
+            self._describe(array.header)
+
+    def _describe(self, whole: Header) -> None:
+        ranges = [as_range(pick) for pick in self.picks]
+        self._stride = math.prod(pick.step for pick in ranges)
+        chunks = tuple(min(len(ranges[axis]), -(-whole.chunks[axis] // ranges[axis].step)) for axis in self.kept)
+        self.phase = tuple(ranges[axis].start % whole.chunks[axis] // ranges[axis].step for axis in self.kept)
+        cover = 0 if self._stride == 1 else max(_COVER_BYTES, math.prod(whole.chunks) * whole.dtype.itemsize)
+        self.header = replace(
+            whole,
+            shape=tuple(len(ranges[axis]) for axis in self.kept),
+            chunks=chunks,
+            order=tuple(self.kept.index(axis) for axis in whole.order if axis in self.kept),
+            axes=tuple(whole.axes[axis] for axis in self.kept),
+            time=self.kept.index(whole.time) if whole.time is not None and whole.time in self.kept else None,
+            geometry=select_geometry(whole.geometry, self.picks, whole.axes),
+            read_cost=whole.read_cost * max(self._stride, math.prod(whole.chunks) / math.prod(chunks)),
+            read_memory=whole.read_memory + cover,
+        )
+
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        if self._is_all:
+            return self.array.read(box, out)
+        if self._stride == 1:
+            read_into(
+                self.array,
+                self._cover(box),
+                out[tuple(slice(None) if isinstance(p, range) else None for p in self.picks)],
+            )
+            return out
+        header = self.header
+        tile = grow(header.chunks, header.shape, header.order, _COVER_BYTES // header.dtype.itemsize // self._stride)
+        steps = tuple(slice(None, None, pick.step) if isinstance(pick, range) else 0 for pick in self.picks)
+        for part in Grid(box, tile, self.phase, header.order):
+            cover = self._cover(part)
+            out[within(part, box)] = self.array.read(cover, allocate(self.array.header, shape_of(cover)))[steps]
+        return out
+
+    def _cover(self, box: Box) -> Box:
+        """The smallest box of the array that holds ours."""
+        parts = dict(zip(self.kept, box, strict=True))
+        ranges = [as_range(pick)[parts.get(axis, slice(None))] for axis, pick in enumerate(self.picks)]
+        return tuple(slice(part[0], part[-1] + 1) for part in ranges)
+
+    def coordinate(self, axis: int) -> Coordinate | None:
+        found = self.array.coordinate(self.kept[axis])
+        return found and replace(found, values=found.values[as_index(self.picks)[self.kept[axis]]])
+
+    def stored_points(self, axis: int) -> NDArray[Any] | None:
+        """For each position along `axis`, how many chunks of the array hold a part of it. None if all are stored."""
+        own = self.kept[axis]
+        counts = self.array.stored(own)
+        if counts is None:
+            return None
+        points: NDArray[Any] = counts.repeat(self.array.header.chunks[own])[as_index(self.picks)[own]]
+        return points[: self.header.shape[axis]]

@@ -1,0 +1,151 @@
+"""Decoding the inputs once, into memory or a scratch file, where blocks would cut across their chunks."""
+
+import bisect
+import contextlib
+import functools
+import itertools
+import math
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import Box, Grid, grow, overlap, shape_of, whole, within
+from streampca.engine.budget import format_size
+from streampca.engine.fold import Engine
+from streampca.engine.work import Parcels
+from streampca.errors import StoreError
+from streampca.formats import Array, allocate, flat
+from streampca.formats.memory import InMemory
+from streampca.numerics.worker import Worker
+from streampca.source.arrangement import Arrangement, block_shape, line_axes
+from streampca.source.run import Run
+from streampca.source.selection import read_into
+from streampca.source.tiles import Tiles, grid_of, natural_tile, read, reading_bytes, unit_of
+
+
+class Held(InMemory):
+    def __init__(self, run: Run) -> None:
+        super().__init__(allocate(run.header, run.shape))
+        self.header = replace(self.header, order=run.header.order)
+
+    def fill(self, run: Run, box: Box, worker: Worker) -> None:
+        read_into(run.view, box, self.values[box])
+
+
+class Spilled(Array):
+    """A copy in cells: what a box that is written shares with a box that will be read. Each cell is one stretch."""
+
+    def __init__(self, run: Run, written: Grid, wanted: Grid, descriptor: int, offset: int) -> None:
+        self._descriptor, self._offset = descriptor, offset
+        self._cuts = [
+            sorted({0, size, *written.cuts(axis)[1:], *wanted.cuts(axis)[1:]}) for axis, size in enumerate(run.shape)
+        ]
+        chunks = tuple(map(min, written.tile, wanted.tile))
+        self.header = replace(run.header, chunks=chunks, read_cost=0.2e-9, read_memory=1 << 20, sequential=False)
+
+    def _cells(self, box: Box) -> Iterator[tuple[Box, int]]:
+        """The cells that `box` touches, each with its place in the file."""
+        header = self.header
+        ends = [
+            cuts[bisect.bisect_right(cuts, part.start) - 1 : bisect.bisect_left(cuts, part.stop) + 1]
+            for cuts, part in zip(self._cuts, box, strict=True)
+        ]
+        for cell in itertools.product(*([slice(*pair) for pair in itertools.pairwise(cuts)] for cuts in ends)):
+            before, slab = 0, math.prod(header.shape)
+            for axis in header.order:
+                slab //= header.shape[axis]
+                before += cell[axis].start * slab
+                slab *= cell[axis].stop - cell[axis].start
+            yield cell, self._offset + before * header.dtype.itemsize
+
+    def fill(self, run: Run, box: Box, worker: Worker) -> None:
+        values = read(run, box, worker)
+        with _scratch_errors():
+            for cell, offset in self._cells(box):
+                stored = values[within(cell, box)].transpose(self.header.order)
+                flat.write_box(self._descriptor, offset, stored.shape, whole(stored.shape), stored)
+
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        order = self.header.order
+        for cell, offset in self._cells(box):
+            part = overlap(cell, box)
+            assert part
+            stored, inner = (tuple(each[axis] for axis in order) for each in (cell, within(part, cell)))
+            target = out[within(part, box)].transpose(order)
+            flat.read_box(self._descriptor, offset, shape_of(stored), self.header.dtype, inner, target)
+        return out
+
+
+@dataclass(frozen=True, eq=False)
+class _Copying:
+    tiles: Tiles
+    copies: Sequence[Held | Spilled]
+    lanes: int
+    shared = False
+
+    @functools.cached_property
+    def tasks(self) -> list[range]:
+        return self.tiles.tasks(16, 1, self.lanes)
+
+    def bytes_in(self, block: int) -> int:
+        return self.tiles.bytes_in(block)
+
+    def start(self) -> Parcels:
+        return Parcels()
+
+    def add(self, summary: Parcels, block: int, worker: Worker) -> None:
+        number, box = self.tiles[block]
+        self.copies[number].fill(self.tiles.runs[number], box, worker)
+
+
+@contextlib.contextmanager
+def _scratch_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"cannot write a scratch file in {tempfile.gettempdir()}: {error.strerror}. Point TMPDIR at another disk"
+        ) from None
+
+
+def check_scratch(size: int) -> None:
+    if size and (free := shutil.disk_usage(folder := tempfile.gettempdir()).free) < size:
+        raise StoreError(
+            f"this job needs {format_size(size)} of scratch disk, and {folder} has {format_size(free)} free: "
+            "point TMPDIR at a larger disk, or give more --memory"
+        )
+
+
+@contextlib.contextmanager
+def staged(runs: Sequence[Run], arrangement: Arrangement, engine: Engine) -> Iterator[Sequence[Run]]:
+    if arrangement.staging == "none":
+        yield runs
+        return
+    copies: list[Held | Spilled]
+    with contextlib.ExitStack() as stack:
+        if arrangement.staging == "memory":
+            grids, copies = [grid_of(run, natural_tile(run.header)) for run in runs], [Held(run) for run in runs]
+        else:
+            check_scratch(arrangement.scratch_bytes)
+            with _scratch_errors():
+                descriptor = stack.enter_context(tempfile.TemporaryFile()).fileno()  # it has no name to leave behind
+            grids, copies, offset = [], [], 0
+            for run in runs:
+                lines = line_axes(run, arrangement.side)
+                order = (*lines, *(axis for axis in run.header.order if axis not in lines))
+                grids.append(grid_of(run, grow(unit_of(run.header), run.shape, order, arrangement.staging_values)))
+                wanted = block_shape(run, arrangement.side, (1,) * len(order), arrangement.tile_lines)
+                copies.append(Spilled(run, grids[-1], Grid(whole(run.shape), wanted), descriptor, offset))
+                offset += math.prod(run.shape) * run.header.dtype.itemsize
+        each = (
+            reading_bytes(runs)
+            + 2 * arrangement.staging_values * np.result_type(*{r.header.dtype for r in runs}).itemsize
+        )
+        engine = engine.using(max(1, int((engine.budget.room - arrangement.held_bytes) // each)))
+        engine.fold(_Copying(Tiles(runs, grids), copies, engine.lanes), "decoding")
+        yield [replace(run, staged=copy) for run, copy in zip(runs, copies, strict=True)]

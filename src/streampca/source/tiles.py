@@ -1,0 +1,136 @@
+"""Tiles: the boxes in which runs are read, cut where their chunks are."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import Box, Grid, Shape, grow, locate, shape_of, whole, within
+from streampca.engine.fold import Engine
+from streampca.engine.work import S, taper
+from streampca.formats import Header, allocate
+from streampca.numerics.worker import Worker
+from streampca.source.run import Run
+from streampca.source.selection import read_into
+
+_STRETCH_BYTES = 32 << 10  # shorter reads cost more in calls than in bytes
+TILE_BYTES = 2 << 20
+_PART_VALUES = 1 << 17
+SWEEP_BYTES = 32 * _PART_VALUES
+
+
+def unit_of(header: Header) -> Shape:
+    """The smallest box that can be read at full speed."""
+    if header.sequential:
+        return tuple(1 if axis == header.order[0] else size for axis, size in enumerate(header.shape))
+    if header.read_cost and math.prod(header.chunks) == 1:
+        return grow(header.chunks, header.shape, header.order, _STRETCH_BYTES // header.dtype.itemsize)
+    return header.chunks
+
+
+def phase_of(run: Run, tile: Shape) -> Shape:
+    if run.staged:
+        return (0,) * len(tile)
+    return tuple(phase * (step < size) for phase, step, size in zip(run.view.phase, tile, run.shape, strict=True))
+
+
+def grid_of(run: Run, tile: Shape, box: Box | None = None) -> Grid:
+    return Grid(box or whole(run.shape), tile, phase_of(run, tile), run.header.order)
+
+
+def read(run: Run, box: Box, worker: Worker, buffer: NDArray[np.uint8] | None = None) -> NDArray[Any]:
+    """The values in `box`, decoded by all of the worker's threads. They hold until it reads again."""
+    header, shape = run.array.header, shape_of(box)
+    if buffer is None:
+        buffer = worker.bytes("tile", math.prod(shape) * header.dtype.itemsize)
+    out = allocate(header, shape, buffer)
+    if worker.threads == 1 or header.sequential or not header.read_cost:
+        return run.array.read(box, out)
+    share = grow(unit_of(header), header.shape, header.order, -(-out.size // worker.threads))
+    worker.each(lambda part: read_into(run.array, part, out[within(part, box)]), list(grid_of(run, share, box)))
+    return out
+
+
+@dataclass(frozen=True, eq=False)
+class Tiles:
+    """The tiles of several runs, numbered through."""
+
+    runs: Sequence[Run]
+    grids: Sequence[Grid]
+
+    @cached_property
+    def starts(self) -> list[int]:
+        return list(itertools.accumulate(map(len, self.grids), initial=0))
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def __getitem__(self, number: int) -> tuple[int, Box]:
+        run, position = locate(self.starts, number)
+        return run, self.grids[run][position]
+
+    def bytes_in(self, number: int) -> int:
+        run, box = self[number]
+        return math.prod(shape_of(box)) * self.runs[run].header.dtype.itemsize
+
+    def tasks(self, most: int, fewest: int, lanes: int) -> list[range]:
+        if any(run.array.header.sequential for run in self.runs):
+            return [range(*ends) for ends in itertools.pairwise(self.starts) if ends[0] < ends[1]]
+        return taper(len(self), most, fewest, lanes)
+
+
+def natural_tile(header: Header) -> Shape:
+    return grow(unit_of(header), header.shape, header.order, TILE_BYTES // header.dtype.itemsize)
+
+
+def reading_bytes(runs: Sequence[Run]) -> int:
+    """What one thread needs to read the runs' natural tiles."""
+    headers = (run.array.header for run in runs)
+    return max(math.prod(natural_tile(h)) * h.dtype.itemsize + h.read_memory for h in headers)
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep(Generic[S]):
+    """A pass over runs as they are stored, which shows `visit` their values in small parts."""
+
+    tiles: Tiles
+    start: Callable[[], S]
+    visit: Callable[[S, int, Run, Box, NDArray[Any], Worker], None]
+    lanes: int
+    shared = False
+
+    @cached_property
+    def tasks(self) -> list[range]:
+        return self.tiles.tasks(64, 4, self.lanes)
+
+    def bytes_in(self, block: int) -> int:
+        return self.tiles.bytes_in(block)
+
+    def add(self, summary: S, block: int, worker: Worker) -> None:
+        number, box = self.tiles[block]
+        run = self.tiles.runs[number]
+        values = read(run, box, worker)
+        for part in Grid(box, grow((1,) * len(box), run.shape, run.header.order, _PART_VALUES)):
+            self.visit(summary, number, run, part, values[within(part, box)], worker)
+
+
+def sweep(
+    runs: Sequence[Run],
+    start: Callable[[], S],
+    visit: Callable[[S, int, Run, Box, NDArray[Any], Worker], None],
+    engine: Engine,
+    *,
+    summary_bytes: int = 0,
+    boxes: Sequence[Box] | None = None,
+) -> tuple[Sweep[S], Engine]:
+    """The pass, and the engine with as many threads as the budget has room for."""
+    each = reading_bytes(runs) + SWEEP_BYTES + summary_bytes
+    engine.budget.check(f"reading {runs[0].header.name}", each + 2 * summary_bytes)
+    engine = engine.using(max(1, int((engine.budget.room - 2 * summary_bytes) // each)))
+    grids = [grid_of(run, natural_tile(run.array.header), boxes and boxes[n]) for n, run in enumerate(runs)]  # type: ignore[arg-type]
+    return Sweep(Tiles(runs, grids), start, visit, engine.lanes), engine

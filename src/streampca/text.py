@@ -1,0 +1,21 @@
+"""Small tables, for a terminal and for a notebook."""
+
+import html
+from collections.abc import Sequence
+
+Rows = Sequence[Sequence[str]]
+
+
+def text_table(rows: Rows, *, right: bool = False) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    align = str.rjust if right else str.ljust
+    return "\n".join("  ".join(map(align, row, widths)).rstrip() for row in rows)
+
+
+def html_table(rows: Rows) -> str:
+    cells = ("".join(f'<td style="text-align: left">{html.escape(cell)}</td>' for cell in row) for row in rows)
+    return f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
+
+
+def counted(count: float, noun: str, plural: str = "") -> str:
+    return f"{count:,.10g} {noun if count == 1 else plural or noun + 's'}"
