@@ -1,0 +1,125 @@
+"""Each figure of a model, ready to be drawn on any axes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from streampca.figures.density import draw_density
+from streampca.figures.field import over_features
+from streampca.figures.maps import draw_map
+from streampca.figures.montage import Montage
+from streampca.figures.polar import draw_polar
+from streampca.figures.scores import Scores
+from streampca.figures.text import percent
+from streampca.figures.thumbnail import Planes, Trace, thumbnail
+from streampca.figures.traces import draw_trace
+from streampca.figures.variance import draw_cumulative, draw_scree
+from streampca.numerics.worker import Floats
+from streampca.pca import PCA, fitted_of
+
+
+@dataclass(frozen=True)
+class Panel:
+    description: str
+    draw: Callable[[Axes], None]
+    proportion: float = 0.55
+    """The height over the width that suits its axes."""
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Some components, or their scores, as one reduced field."""
+
+    view: Trace | Planes
+    panels: list[Panel]
+
+
+def scree(pca: PCA) -> Panel:
+    return Panel("Variance of each component", partial(draw_scree, shares=pca.explained_variance_ratio_), 0.7)
+
+
+def cumulative(pca: PCA) -> Panel:
+    return Panel("Cumulative variance", partial(draw_cumulative, shares=pca.explained_variance_ratio_), 0.7)
+
+
+def mean(pca: PCA) -> Panel:
+    fitted = fitted_of(pca)
+    values, title = fitted.moments.mean, "Mean of each feature"
+    if fitted.reading.normalize and (np.abs(values) <= 1e-6 * np.sqrt(pca.var_)).all():
+        # What is left is rounding, which a colour scale would blow up into a pattern.
+        values, title = np.zeros_like(values), "Mean: zero, as the data is normalized"
+    return _panel(thumbnail(over_features(fitted, values[None])), 0, title, "mean", signed=False)
+
+
+def components(pca: PCA, which: range) -> Layers:
+    """`which` counts from 0."""
+    view = thumbnail(over_features(fitted_of(pca), pca.components_[which.start : which.stop]))
+    shares = pca.explained_variance_ratio_
+    titles = [f"Component {each + 1} ({percent(shares[each])})" for each in which]
+    return Layers(view, [_panel(view, layer, title, "loading") for layer, title in enumerate(titles)])
+
+
+def scores(source: Scores, which: range) -> Layers:
+    view = thumbnail(source.field(which))
+    return Layers(view, [_panel(view, layer, f"Score {each + 1}", "score") for layer, each in enumerate(which)])
+
+
+def density(pca: PCA, source: Scores, which: Sequence[int]) -> Panel:
+    names = [f"score {each + 1} ({percent(pca.explained_variance_ratio_[each])})" for each in which]
+    return Panel(
+        "The samples on " + " and ".join(names), partial(draw_density, field=source.field(which), names=names), 0.7
+    )
+
+
+def polar(pca: PCA, of_components: Layers, of_scores: Layers | None) -> Panel | None:
+    """From the first two layers of whichever is an image of space, if either is."""
+    if pca.n_components_ < 2:
+        return None
+    if of_scores and isinstance(view := of_scores.view, Planes) and view.is_spatial:
+        names, shift, stretch = ("score 1", "score 2"), -_origin(pca), np.ones(2)
+        black = (
+            "a flat series"
+            if fitted_of(pca).reading.normalize or not fitted_of(pca).settings.center
+            else "the average sample"
+        )
+    elif isinstance(view := of_components.view, Planes) and view.is_spatial:
+        names, shift, stretch = ("component 1", "component 2"), np.zeros(2), np.sqrt(pca.explained_variance_[:2])
+        black = "a point that takes part in neither. Each is scaled by the deviation of its scores"
+    else:
+        return None
+    montage = Montage.of(view)
+
+    def draw(ax: Axes) -> None:
+        first, second = (montage.layer(layer) * stretch[layer] + shift[layer] for layer in (0, 1))
+        draw_polar(ax, montage, first, second, names)
+
+    caption = (
+        f"The hue is the angle of ({names[0]}, {names[1]}) and the brightness its length, so points of one colour "
+        f"behave alike. Black is {black}."
+    )
+    return Panel(f"Polar map of {names[0]} and {names[1]}", draw, montage.proportion, caption)
+
+
+def _origin(pca: PCA) -> Floats:
+    """The first two scores that are drawn black: a flat series' where each was normalized, else the mean's."""
+    fitted = fitted_of(pca)
+    if not (fitted.reading.normalize and fitted.settings.center):
+        return np.zeros(2)
+    scale = fitted.settings.scale(fitted.moments)
+    origin: Floats = -pca.components_[:2] @ (fitted.moments.mean * (1 if scale is None else scale))
+    if fitted.settings.whiten:
+        deviations = np.sqrt(pca.explained_variance_[:2])
+        return np.divide(origin, deviations, out=np.zeros(2), where=deviations > 0)
+    return origin
+
+
+def _panel(view: Trace | Planes, layer: int, title: str, quantity: str, *, signed: bool = True) -> Panel:
+    if isinstance(view, Trace):
+        return Panel(title, partial(draw_trace, trace=view, layer=layer, title=title, quantity=quantity))
+    montage = Montage.of(view)
+    draw = partial(draw_map, montage=montage, layer=layer, title=title, quantity=quantity, signed=signed)
+    return Panel(title, draw, montage.proportion)

@@ -1,0 +1,66 @@
+"""The whole job, on a synthetic recording."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streampca.boxes import whole
+from streampca.engine.budget import Budget
+from streampca.errors import require
+from streampca.jobs import synthetic_fish
+from streampca.jobs.fit import fit
+from streampca.jobs.report import DRAWING_BYTES, report
+from streampca.jobs.synthetic_fish import DIRECTIONS, SECONDS, SHAPE
+from streampca.model import Coordinate
+from streampca.source import open as open_source
+from streampca.store.disk import AnyPath, explained, resolve
+from streampca.store.guard import check_output
+from streampca.store.outputs import create_output
+
+TITLE = f"Demo: a synthetic fish brain, shown {DIRECTIONS} directions of motion for {SECONDS} s each"
+_COMPONENTS = 4
+
+log = logging.getLogger("streampca")
+
+
+def demo(folder: AnyPath = "streampca-demo", *, overwrite: bool = False, **run: Any) -> Path:
+    """Write a synthetic recording, its model, its scores and their report into `folder`. Returns the report's path.
+
+    Pixels are the samples, and their mean ΔF/F for each direction the features. `run` is `memory`, `threads`,
+    `client` and `progress`, as for `PCA`.
+    """
+    require("matplotlib", "plot")
+    Budget.of(run.get("memory")).check("the demo", DRAWING_BYTES)
+    with explained("create", folder):
+        resolve(folder).mkdir(parents=True, exist_ok=True)
+    paths = [Path(folder, name) for name in ("synthetic-fish.h5", "pca.zarr", "scores.zarr", "report.html")]
+    for path in paths:
+        check_output(path, overwrite=overwrite, inputs=())
+    recording, model, scores, page = paths
+
+    log.info("writing %s: a synthetic recording, not real data", recording)
+    _write_recording(recording, overwrite)
+    by_direction = open_source(recording, features="time", normalize="dff", bin=SECONDS)
+    log.info("fitting %s: --features time --normalize dff --bin %d -k %d", model, SECONDS, _COMPONENTS)
+    pca = fit(by_direction, model, scores=scores, overwrite=overwrite, n_components=_COMPONENTS, **run)
+    report(pca, page, scores=scores, title=TITLE, overwrite=overwrite, memory=run.get("memory"))
+    return page
+
+
+def _write_recording(path: Path, overwrite: bool) -> None:
+    with create_output(
+        path,
+        "recording",
+        shape=SHAPE,
+        dtype=np.uint16,
+        dims=("time", "y", "x"),
+        coords={"time": Coordinate(np.arange(SHAPE[0], dtype=np.float64), {"units": "s"})},
+        chunks=(SECONDS, *SHAPE[1:]),
+        attrs={"description": "synthetic: made by `streampca demo`, not recorded from an animal"},
+        overwrite=overwrite,
+        inputs=(),
+    ) as writer:
+        for turn, frames in enumerate(synthetic_fish.frames(synthetic_fish.make_fish())):
+            writer.write((slice(turn * SECONDS, (turn + 1) * SECONDS), *whole(SHAPE[1:])), frames)
