@@ -248,7 +248,7 @@ class Fitted:
         matrix = (
             state.products.matrix if isinstance(state, Scatter) else state.rows if isinstance(state, Factor) else None
         )
-        parts = (matrix, self.solution and self.solution.components)
+        parts = (matrix, self.solution.components if self.solution else None)
         return sum(part.nbytes for part in parts if part is not None) + self.held_bytes + 48 * self.features.count
 
     @property

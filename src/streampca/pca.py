@@ -53,7 +53,9 @@ class PCA:
         self._buffer: Buffer | None = None
         self._tokens: dict[str, str] = {}
         """For each path that this model was loaded from or saved to, what it held then."""
-        settings_of(self), Budget.of(memory), parse_threads(threads)  # noqa: B018 (refuses nonsense early)
+        settings_of(self)  # these refuse nonsense early
+        Budget.of(memory)
+        parse_threads(threads)
         if progress is not None:
             check_choice("progress", progress, (True, False))
 
@@ -105,7 +107,7 @@ class PCA:
             fitted = intake.extend(self._fitted, settings, source, sample_weight, engine)
             if fitted and source.patterns and fitted.solution:  # a larger k may need the files, which are at hand now
                 fitted = growth.solved(fitted, settings, engine, reread=True)
-            self._fitted, self._buffer = fitted, fitted and Buffer.after(data, fitted, engine.budget.room)
+            self._fitted, self._buffer = fitted, Buffer.after(data, fitted, engine.budget.room) if fitted else None
         return self
 
     def _add_batches(self, source: Source, sample_weight: ArrayLike | None) -> Self:
@@ -133,7 +135,7 @@ class PCA:
             return self._sibling(merging.merged(models, settings_of(self), engine))
 
     def transform(self, data: Any, out: AnyPath | None = None, *, overwrite: bool = False) -> Any:
-        """The scores, (*sample_shape, k). With `out` (.zarr, .h5 or .npy) they are streamed there, and None returned."""
+        """The scores, (*sample_shape, k); or None, if they are streamed to `out` (.zarr, .h5 or .npy)."""
         fitted = fitted_of(self)
         with engine_of(self) as engine:
             return applying.transform(fitted, intake.source_for(data, fitted), engine, self._output(out, overwrite))

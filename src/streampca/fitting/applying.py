@@ -144,8 +144,9 @@ def _of_batches(fitted: Fitted, source: Source, engine: Engine) -> Floats:
     parts = []
     for batch in map(source.of_batch, source.batches or ()):
         matrix = batch.matrix(fitted.features)
-        parts.append(scores := _stream(fitted, matrix, _scores(fitted, matrix), engine, None))
+        scores = _stream(fitted, matrix, _scores(fitted, matrix), engine, None)
         assert scores is not None
+        parts.append(scores)
         engine = engine.less(2 * scores.nbytes)
     if not parts:
         raise DataError("the iterator has no batches left: an iterator can be read only once")

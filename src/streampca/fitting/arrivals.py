@@ -133,10 +133,10 @@ class Arrivals:
         alike = self._firsts.setdefault((run.shape, run.header.dtype, first_hash(run.view)), [])
         if alike:
             total = record.total_of(run.view, self.engine)
-            if twin := next((other for other in alike if record.total_of(other.view, self.engine) == total), None):
-                if twin.view.array is not run.view.array:
-                    _log.warning("%s is a copy of %s: skipped", run.header.name, twin.header.name)
-                    return
+            twin = next((other for other in alike if record.total_of(other.view, self.engine) == total), None)
+            if twin and twin.view.array is not run.view.array:
+                _log.warning("%s is a copy of %s: skipped", run.header.name, twin.header.name)
+                return
         alike.append(run)
         self.runs.append(run)
 

@@ -88,7 +88,7 @@ def extend(
     watch: Watch | None = None,
 ) -> Fitted | None:
     """The model with what is new in `source`. The same object if there is nothing to add or to note."""
-    features = fitted and fitted.features
+    features = fitted.features if fitted else None
     if not locations(source.arrays):
         matrix = source.matrix(features).with_weights(weights)
         return growth.with_matrix(fitted, settings, matrix, engine, recorded=False) if matrix.rows else fitted

@@ -31,7 +31,7 @@ def merged(models: Iterable[tuple[str, Fitted]], settings: Settings, engine: Eng
         _check_alike(total, other, f"{name} and {first_name}")
         if (shared := _shared(total.inputs, other.inputs)) or (_mark(other) and _mark(other) in marks):
             raise DataError(
-                f"{name} shares data{f' ({shared})' if shared else ''} with a model before it, which would count twice: "
+                f"{name} shares {shared or 'its data'} with a model before it, which would count twice: "
                 "leave it out, and add its other inputs with update"
             )
         marks.add(_mark(other))

@@ -71,7 +71,8 @@ def _gram_schmidt(rows: Floats) -> Floats:
 
 def _random_directions(size: int, count: int, seed: int) -> Floats:
     rows = np.random.default_rng([seed, count, size]).standard_normal((count, size))
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows
 
 
 def remove(rows: Floats, basis: Floats) -> Floats:

@@ -101,7 +101,8 @@ class Products:
                     self.gap += self.matrix.diagonal()
                     return sums
             elif (length := int(0.85 * len(values) * _EXACT_BELOW / largest)) >= _FEWEST_EXACT_ROWS:
-                return np.sum([self._add_exactly(values[part], worker) for part in even_spans(len(values), length)], 0)
+                parts = even_spans(len(values), length)
+                return sum((self._add_exactly(values[part], worker) for part in parts), np.zeros(()))
         return self.add_rows(shifted.compute(np.float64, worker), worker)
 
     def _add_exactly(self, whole_numbers: Floats, worker: Worker) -> Floats:

@@ -46,15 +46,15 @@ def demands(problem: Problem, room: float) -> list[Demand]:
 
 def _compressed(lines: Floats) -> Floats:
     """ΣVᵀ of a tall block: as few rows as columns, with the same singular values and right vectors."""
-    import dask
     import dask.array
+    import dask.base
 
     count, size = lines.shape
     if count <= 2 * size:
         return lines
     block = dask.array.from_array(lines, chunks=(max(4 * size, 2**19 // size), size), name=False)
     _, roots, vectors = dask.array.linalg.svd(block, coerce_signs=False)
-    roots, vectors = dask.compute(roots, vectors, scheduler="synchronous")  # the fold keeps every core busy
+    roots, vectors = dask.base.compute(roots, vectors, scheduler="synchronous")  # the fold has the threads
     compressed: Floats = roots[:, None] * vectors
     return compressed
 

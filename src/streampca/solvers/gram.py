@@ -1,5 +1,6 @@
 """One pass over blocks of columns into an n × n matrix, and one for the components."""
 
+import contextlib
 from dataclasses import dataclass, replace
 
 from streampca.model import Settings, Solution
@@ -55,8 +56,6 @@ def _eigen(reader: Reader, problem: Problem, precision: Precision) -> Eigen:
 
 def summarize(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
     found = None
-    try:
+    with contextlib.suppress(base.RoundingError):
         found = _eigen(reader, problem, base.choose_precision(reader, problem, problem.matrix.rows))
-    except base.RoundingError:
-        pass  # leaves the traceback, and the matrix that it holds
     return wide.finish(reader, problem, found or _eigen(reader, problem, "exact"))

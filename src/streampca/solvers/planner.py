@@ -22,7 +22,7 @@ SOLVERS: Mapping[str, Solver] = {
     "dask-svd": dask_svd,
 }
 _PREFERENCE = 3
-"""covariance is chosen unless another solver is this many times faster: its updates are exact and read nothing twice."""
+"""covariance is chosen unless another is this many times faster: its updates are exact and read nothing twice."""
 _NO_TIME = 0.1
 _NARROW = 512
 

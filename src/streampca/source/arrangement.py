@@ -120,10 +120,11 @@ class _Pricer:
         self.sequential = any(run.header.sequential for run in runs)
         self.read_memory = max(run.header.read_memory for run in self.alike)
         self.stages = max((len(run.steps.stages.keys() - {"anchor"}) for run in runs if run.steps), default=0)
-        self.fewest, self.chunk_lines = (
-            max(lines_in(block_shape(run, side, unit(run), 1), line_axes(run, side)) for run in self.alike)
-            for unit in (lambda run: (1,) * len(run.shape), lambda run: unit_of(run.header))
-        )
+        self.fewest = max(self._least_lines(run, (1,) * len(run.shape)) for run in self.alike)
+        self.chunk_lines = max(self._least_lines(run, unit_of(run.header)) for run in self.alike)
+
+    def _least_lines(self, run: Run, unit: Shape) -> int:
+        return lines_in(block_shape(run, self.demand.side, unit, 1), line_axes(run, self.demand.side))
 
     def options(self) -> Iterator[Arrangement]:
         engine, demand = self.engine, self.demand

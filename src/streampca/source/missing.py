@@ -14,6 +14,7 @@ from streampca.errors import DataError, UsageError
 from streampca.numerics.moments import NotFiniteError
 from streampca.numerics.worker import Worker
 from streampca.source.matrix import Matrix, features_of, without_absent
+from streampca.source.overlays import anywhere
 from streampca.source.pieces import part_of
 from streampca.source.run import Flags, Run
 from streampca.source.selection import as_range
@@ -66,7 +67,7 @@ def _counting(run: Run, box: Box, found: Flags) -> Flags:
     """`found`, where it is not masked."""
     features = run.kept_features
     if features is not None and run.averages:
-        features = features.any(axis=run.axes.time, keepdims=True)
+        features = anywhere(features, run.axes.time)
     samples = run.kept_samples
     if run.steps and run.axes.time is not None and run.axes.time_is_sample:  # rows of weight 0 still enter the steps
         samples = run.spread(run.steps.kept, (run.axes.time,)) & (

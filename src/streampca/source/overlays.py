@@ -133,4 +133,8 @@ def _broadcast(overlay: Named, names: Sequence[str | None], over: Shape, shape: 
 
 def separate(kept: NDArray[np.bool_], axes: Axes) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """The samples and the features that have anything kept, each with length 1 along the other kind of axis."""
-    return kept.any(axis=axes.features, keepdims=True), kept.any(axis=axes.samples, keepdims=True)
+    return anywhere(kept, axes.features), anywhere(kept, axes.samples)
+
+
+def anywhere(flags: NDArray[np.bool_], axes: Shape | int | None) -> NDArray[np.bool_]:
+    return np.asarray(flags.any(axis=axes, keepdims=True))

@@ -145,7 +145,7 @@ def from_bundle(bundle: Bundle) -> Fitted:
     attrs, record, arrays, public = bundle.attrs, bundle.record, bundle.private, bundle.public
     described, named = record["features"], dict[str, Named]()
     features = Features(
-        **{name: tuple(described[name]) for name in ("dims", "shape", "input_dims", "named")},  # type: ignore[arg-type]
+        **{name: tuple(described[name]) for name in ("dims", "shape", "input_dims", "named")},
         time=described["time"],
         geometry=described["geometry"],
         coords={dim: Coordinate(arrays[f"coordinate.{n}"], own) for n, (dim, own) in enumerate(described["coords"])},
@@ -172,7 +172,7 @@ def from_bundle(bundle: Bundle) -> Fitted:
 
 
 def _segment(entry: Json, readings: Sequence[Reading]) -> Segment:
-    decoded = {
+    decoded: Json = {
         "frames": tuple(entry["frames"]),
         "shape": tuple(entry["shape"]),
         "picks": tuple(range(*pick) if isinstance(pick, list) else pick for pick in entry["picks"]),
