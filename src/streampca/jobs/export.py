@@ -1,0 +1,79 @@
+"""Spatial maps, from a model's components or from scores, as files that image viewers open."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import whole
+from streampca.engine.budget import Budget
+from streampca.errors import DataError
+from streampca.formats import allocate, open_path
+from streampca.formats.export import write_maps
+from streampca.formats.geometry import Geometry
+from streampca.pca import PCA, fitted_of, load
+from streampca.store.disk import AnyPath
+from streampca.store.guard import check_output, replacing
+from streampca.store.outputs import read_output_attrs
+
+_WRITING_BYTES = 8  # for each value: one copy as float32, and another in the format's order
+_REMEDY = ", or export fewer components"
+
+
+@dataclass(frozen=True)
+class _Maps:
+    values: NDArray[Any]
+    """(k, *space), NaN where masked"""
+    dims: Sequence[str]
+    time: str | None
+    geometry: Geometry
+    recordings: Sequence[str] = ()
+    """The files that they came from, as far as that is known."""
+
+
+def export(path: AnyPath | PCA, out: AnyPath, *, overwrite: bool = False, memory: object = None) -> None:
+    """Write a model's components, or scores, as maps in the input's geometry: float32, and 0 outside the mask.
+
+    Give the model where space was the features, and the scores (`.zarr` or `.h5`) where it was the samples.
+    `out` ends in `.nii.gz`, `.nii`, `.dscalar.nii`, `.pscalar.nii` or `.tif`.
+    """
+    budget, given = Budget.of(memory), [] if isinstance(path, PCA) else [os.fspath(path)]
+    check_output(out, overwrite=overwrite, inputs=given)
+    maps = _components(path, budget) if isinstance(path, PCA) else _stored(os.fspath(path), budget)
+    axes = ["time" if dim == maps.time else dim for dim in maps.dims]
+    with replacing(out, overwrite=overwrite, inputs=[*given, *maps.recordings]) as new:
+        write_maps(os.fspath(new), maps.values, axes, maps.geometry)
+
+
+def _stored(path: str, budget: Budget) -> _Maps:
+    attrs = read_output_attrs(path)
+    if attrs and attrs["kind"] == "scores":
+        return _scores(path, attrs, budget)
+    if (attrs and attrs["kind"] != "model") or os.path.isfile(path):
+        raise DataError(
+            f"{path} is neither a model nor scores that name their axes: "
+            "export a model, or scores that streampca wrote as .zarr or .h5"
+        )
+    return _components(load(path, memory=budget), budget)
+
+
+def _components(pca: PCA, budget: Budget) -> _Maps:
+    fitted = fitted_of(pca)
+    features, components = fitted.features, fitted.results.components
+    unmasking = 0 if features.mask is None else components.itemsize
+    size = fitted.nbytes + len(components) * features.size * (unmasking + _WRITING_BYTES)
+    budget.check(f"exporting {len(components)} maps", size, _REMEDY)
+    return _Maps(features.shaped(components), features.dims, features.time, features.geometry, fitted.files)
+
+
+def _scores(path: str, attrs: Any, budget: Budget) -> _Maps:
+    array = open_path(path, dataset="scores")
+    header = array.header
+    size = math.prod(header.shape) * (header.dtype.itemsize + _WRITING_BYTES) + header.read_memory
+    budget.check(f"exporting {header.shape[-1]} maps", size, _REMEDY)
+    values = array.read(whole(header.shape), allocate(header, header.shape))
+    return _Maps(np.moveaxis(values, -1, 0), attrs["dims"], attrs["time"], attrs["geometry"])
