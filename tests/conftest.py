@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+# Test processes run side by side, and threaded BLAS is very slow on a busy machine.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 
 @pytest.fixture(scope="session")
 def reference():

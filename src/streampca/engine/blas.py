@@ -18,6 +18,11 @@ def _libraries() -> list[Any]:
     return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def threads_for(multiplications: float) -> contextlib.AbstractContextManager[None]:
+    """One thread for small work: more would gain nothing, and on a busy machine they wait on each other for long."""
+    return blas_threads(1) if multiplications < 2e8 else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def blas_threads(count: int) -> Iterator[None]:
     """Overlapping uses, in any order and from any thread, get the smallest count; the last one restores the setting."""

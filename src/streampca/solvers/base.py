@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from streampca.engine.blas import blas_threads, threads_for
 from streampca.errors import AccuracyError, DataError, UsageError
 from streampca.model import RULES, Settings, Solution
 from streampca.numerics import rank
@@ -13,7 +14,7 @@ from streampca.numerics.basis import fix_signs
 from streampca.numerics.eigen import Symmetric, eigen_cost, largest, spectrum_bytes
 from streampca.numerics.factor import Factor
 from streampca.numerics.lanczos import Eigen
-from streampca.numerics.moments import Moments
+from streampca.numerics.moments import Moments, check_finite
 from streampca.numerics.products import Precision, Shifted, float32_may_hold
 from streampca.numerics.scatter import Scatter
 from streampca.numerics.worker import Floats
@@ -106,7 +107,8 @@ def choose_precision(reader: Reader, problem: Problem, size: int) -> Precision:
         return "exact"
     assert isinstance(settings.n_components, int | float)
     total = matrix.rows if by_rows else matrix.columns
-    return "rounded" if float32_may_hold(sample if by_rows else sample.T, settings.n_components, total) else "exact"
+    with blas_threads(1):
+        return "rounded" if float32_may_hold(sample if by_rows else sample.T, settings.n_components, total) else "exact"
 
 
 def count_by_rule(settings: Settings, spectrum: Floats, samples: float, features: int) -> int:
@@ -163,10 +165,11 @@ def dense_leading(
     def top(count: int) -> Eigen:
         return largest(symmetric, count, check(eigen_cost(size, count, 0)[1]))
 
-    if settings.n_components in RULES:
-        check(spectrum_bytes(size))
-        return top(min(most, count_by_rule(settings, symmetric.spectrum(), *shape)))
-    return leading(settings, most, total, top)
+    with threads_for(size**3):
+        if settings.n_components in RULES:
+            check(spectrum_bytes(size))
+            return top(min(most, count_by_rule(settings, symmetric.spectrum(), *shape)))
+        return leading(settings, most, total, top)
 
 
 def check_rounding(values: Floats, errors: Floats) -> None:
@@ -192,7 +195,8 @@ def padded(found: Eigen, count: int) -> Eigen:
 
 
 def check_range(moments: Moments, settings: Settings) -> None:
-    """Refuse values whose squares would vanish, rather than call them constant."""
+    """Refuse values whose squares overflow, or would vanish and be taken for constant."""
+    check_finite(np.array([moments.squares.sum(), settings.total(moments)]))
     sizes = np.maximum(np.abs(moments.anchor) + np.abs(moments.offset), np.sqrt(moments.squares))
     sizes = sizes if settings.standardize else sizes.max(keepdims=True)
     if ((sizes > 0) & (sizes < 1e-140)).any():

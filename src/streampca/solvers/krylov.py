@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streampca.engine.blas import threads_for
 from streampca.errors import AccuracyError
 from streampca.model import Settings, Solution
 from streampca.numerics.eigen import Symmetric, largest
 from streampca.numerics.image import Image, Probe
 from streampca.numerics.lanczos import Eigen, block_width, lanczos
-from streampca.numerics.moments import Moments
+from streampca.numerics.moments import Moments, check_finite
 from streampca.numerics.products import Shifted
 from streampca.numerics.worker import Floats, Worker, order_of
 from streampca.solvers import base, wide
@@ -24,6 +25,7 @@ from streampca.source.reader import Reader
 _USUAL_PASSES = 10
 _MOST_PASSES = 500
 _FEWEST_BLOCKS, _MOST_BLOCKS = 3, 12
+_SMALL_BLOCKS = 6  # an operator smaller than this is formed whole, in one pass
 _WORKING_BLOCKS = 4  # besides the basis and the summaries: the probe in both precisions, the start, the result
 
 Apply = Callable[[Floats, bool], Floats]
@@ -39,10 +41,10 @@ def demands(problem: Problem, room: float) -> list[Demand]:
 
     def demand(side: Side, size: int) -> Demand:
         width = block_width(problem.count) + 1
-        width = size if size < _FEWEST_BLOCKS * width else width
+        width = size if (small := size < _SMALL_BLOCKS * width) else width
         block = 8 * width * size
-        blocks = _basis_blocks(block, room)
-        passes = _USUAL_PASSES + (_MOST_BLOCKS - blocks) // 2
+        blocks = 1 if small else _basis_blocks(block, room)
+        passes = 2 if small else _USUAL_PASSES + 12 // (blocks - 2) - 1
         fixed = (blocks + _WORKING_BLOCKS) * block + 56 * min(size, blocks * width) ** 2
         return Demand(
             side,
@@ -61,10 +63,6 @@ def demands(problem: Problem, room: float) -> list[Demand]:
 
     matrix = problem.matrix
     return [demand("rows", matrix.columns), wide.with_components(demand("columns", matrix.rows), problem)]
-
-
-def _digest(rows: Floats) -> str:
-    return hashlib.blake2b(np.ascontiguousarray(rows[:, :: max(1, rows.shape[1] // 512)]).data).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -110,6 +108,15 @@ class _ColumnStep:
         summary.add(wide.lines_of(piece, self.settings, self.late, worker), None, self.probe, worker)
 
 
+def _step(reader: Reader, kernel: _RowStep | _ColumnStep) -> Floats:
+    """One pass. A checkpoint knows it by its probe."""
+    rows = kernel.probe.double
+    digest = hashlib.blake2b(np.ascontiguousarray(rows[:, :: max(1, rows.shape[1] // 512)]).data).hexdigest()
+    image = reader.fold(kernel, Image, f"pass {reader.passes + 1}", f"{digest} {kernel.probe.single is None}").rows
+    check_finite(image[0])
+    return image
+
+
 def _over_rows(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
     settings, matrix = problem.settings, problem.matrix
     width = min(block_width(problem.count), matrix.columns)
@@ -128,8 +135,7 @@ def _over_rows(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
 
     def apply(rows: Floats, rounded: bool) -> Floats:
         rows = rows if scale is None else rows * scale
-        kernel = _RowStep(Probe.of(rows, rounded=rounded), shift)
-        image = reader.fold(kernel, Image, f"pass {reader.passes + 1}", f"{_digest(rows)} {rounded}").rows
+        image = _step(reader, _RowStep(Probe.of(rows, rounded=rounded), shift))
         for row, sign in [(missed, -1.0)] + [(moments.mean * root, 1.0)] * (not settings.center):
             for line, along in zip(image, sign * (rows @ row), strict=True):
                 line += along * row
@@ -154,8 +160,7 @@ def _over_columns(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
 
     def apply(rows: Floats, rounded: bool) -> Floats:
         rows = rows - rows.mean(axis=1, keepdims=True) if late else rows
-        kernel = _ColumnStep(Probe.of(rows, rounded=rounded), settings, late)
-        image = reader.fold(kernel, Image, f"pass {reader.passes + 1}", f"{_digest(rows)} {rounded}").rows
+        image = _step(reader, _ColumnStep(Probe.of(rows, rounded=rounded), settings, late))
         return np.subtract(image, image.mean(axis=1, keepdims=True), out=image) if late else image
 
     return wide.finish(reader, problem, _leading(reader, problem, apply, samples, total, []))
@@ -170,7 +175,7 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
         block = 8 * (width + 1) * size
         if count > problem.count:
             budget.check(f"finding {count:,} components", 16 * block, ", or a smaller fraction")
-        if size < _FEWEST_BLOCKS * (width + 1):
+        if size < _SMALL_BLOCKS * (width + 1):
             return largest(Symmetric(apply(np.eye(size), False)), count, budget.room)
         blocks = _basis_blocks(block, reader.planned_room)
         for rounded in (True, False) if problem.may_round(40 * width) else (False,):
@@ -186,7 +191,8 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
             "equal. Lower k, or give more --memory"
         )
 
-    return base.leading(problem.settings, min(problem.most, size), total, top)
+    with threads_for(_MOST_BLOCKS * block_width(problem.count) ** 2 * size):
+        return base.leading(problem.settings, min(problem.most, size), total, top)
 
 
 def _start(starts: list[Floats], width: int, size: int) -> Floats:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streampca.engine.blas import threads_for
 from streampca.engine.budget import Budget
 from streampca.errors import AccuracyError
 from streampca.model import RULES, Settings, Solution, most_components
@@ -37,7 +38,7 @@ def factor_bytes(rank: int, features: int) -> int:
 
 def solving_bytes(rank: int, features: int, count: int) -> int:
     rows = capacity(rank, features)
-    return 8 * (count + 4) * features + (40 * rows * rank if rank == features else 48 * rows**2) + 8 * rows * 4096
+    return 8 * (count + 4) * features + (40 * rows * rank if rank == features else 48 * rows**2) + 8 * rows * min(features, 4096)
 
 
 def demands(problem: Problem, room: float) -> list[Demand]:
@@ -94,6 +95,11 @@ def _is_whole(factor: Factor, largest: float) -> bool:
 
 
 def solve(factor: Factor, settings: Settings, budget: Budget) -> Solution:
+    with threads_for(factor.rows.size * min(factor.rows.shape)):
+        return _solve(factor, settings, budget)
+
+
+def _solve(factor: Factor, settings: Settings, budget: Budget) -> Solution:
     moments, rows = factor.moments, factor.rows
     features, most = rows.shape[1], most_components(moments)
     units = settings.divisor(moments.weight) if settings.standardize else 1.0

@@ -1,0 +1,105 @@
+"""The planner, staging, and the eigensolvers that it chooses among."""
+
+import collections
+import re
+import shutil
+import tempfile
+
+import h5py
+import numpy as np
+import pytest
+from oracle import assert_exact
+from spectra import SPECTRA, with_spectrum
+
+import streampca
+from streampca import PCA
+from streampca.engine import budget
+from streampca.formats import chunks
+from streampca.numerics import eigen
+
+
+def claimed(folder, shape, chunk):
+    """A source of any size that takes no disk."""
+    with h5py.File(folder / "claimed.h5", "w") as file:
+        file.create_dataset("data", shape, "u2", chunks=chunk, compression="gzip")
+    return streampca.open(folder / "claimed.h5", time=0, unwritten="fill")
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunk", "solver"),
+    [
+        ((2_000_000, 240), (4096, 240), "covariance"),
+        ((1500, 256, 256), (1, 256, 256), "gram"),
+        ((40_000, 32_492), (64, 32_492), "krylov"),
+    ],
+)
+def test_auto_suits_the_shape(tmp_path, shape, chunk, solver):
+    plan = PCA(50, memory="1GB").plan(claimed(tmp_path, shape, chunk))
+    assert plan.solver == solver and plan.update_rereads == (solver != "covariance")
+    assert plan.peak_memory <= 1e9 and solver in str(plan) and solver in plan._repr_html_()
+
+
+def test_a_refusal_names_a_budget_and_a_k_that_do(tmp_path):
+    source = claimed(tmp_path, (40_000, 91_282), (8, 91_282))
+    with pytest.raises(streampca.BudgetError) as refusal:
+        PCA(500, memory="300MB").plan(source)
+    memory, count = re.search(r"--memory (\S+) would do, or k = (\d+)", str(refusal.value)).groups()
+    assert PCA(500, memory=memory).plan(source).peak_memory <= budget.parse_size(memory)
+    assert PCA(int(count), memory="300MB").plan(source).peak_memory <= 300e6
+
+
+def test_a_header_that_claims_petabytes_is_refused(tmp_path):
+    with pytest.raises(streampca.BudgetError):
+        PCA(5).fit(claimed(tmp_path, (10**6, 10**5, 10**5), (1, 1000, 1000)))
+
+
+@pytest.fixture
+def movie(tmp_path):
+    values = np.random.default_rng(0).poisson(50, (60, 30, 40)).astype("u2")
+    with h5py.File(tmp_path / "movie.h5", "w") as file:
+        file.create_dataset("data", data=values, chunks=(1, 30, 40), compression="gzip")
+    return streampca.open(tmp_path / "movie.h5", time=0), values.reshape(60, -1)
+
+
+@pytest.mark.parametrize("staging", ["memory", "scratch"])
+def test_columns_across_frames_decode_each_chunk_once(force, monkeypatch, tmp_path, movie, staging):
+    force(lines=100, staging=staging)
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    loads, load = collections.Counter(), chunks.load
+    monkeypatch.setattr(chunks, "load", lambda stored: loads.update([stored[1:]]) or load(stored))
+    assert_exact(PCA(3, solver="gram").fit(movie[0]), movie[1])
+    assert list(loads.values()) == [1] * 60 and not list(scratch.iterdir())
+
+
+def test_scratch_is_checked_against_the_free_disk_first(force, monkeypatch, movie):
+    force(staging="scratch")
+    usage = shutil.disk_usage(".")._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    with pytest.raises(streampca.StoreError, match="TMPDIR"):
+        PCA(3, solver="gram").plan(movie[0])
+
+
+@pytest.mark.parametrize("method", ["all", "subset", "lanczos"])
+@pytest.mark.parametrize("spectrum", SPECTRA)
+def test_each_eigensolver_keeps_the_promise(monkeypatch, method, spectrum):
+    monkeypatch.setattr(eigen, "_methods", lambda size, count: [(method, 0, 0)])
+    values = with_spectrum(spectrum, 300, 150)
+    assert_exact(PCA(5, solver="covariance").fit(values), values)
+
+
+@pytest.mark.parametrize(
+    ("listing", "files"),
+    [
+        ("0::/job\n", {"job/memory.max": "500000000", "job/memory.stat": "anon 100000000\nfile 7"}),
+        (
+            "4:memory:/a/b\n",
+            {"memory/a/memory.limit_in_bytes": "500000000", "memory/a/memory.stat": "total_rss 100000000"},
+        ),
+    ],
+)
+def test_the_default_budget_respects_a_container(tmp_path, listing, files):
+    for name, text in {"proc/self/cgroup": listing, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert budget.available_memory(tmp_path) == 400_000_000
