@@ -39,6 +39,7 @@ def variances(model):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # it would hide what is left in a buffer
     np.save("day1.npy", ROWS[:40])
     np.save("day2.npy", ROWS[40:])
 
@@ -134,7 +135,7 @@ def test_info_is_text_or_json(run):
     run("fit 'day*.npy' -o pca.zarr")
     for path in ("day1.npy", "pca.zarr"):
         assert json.loads(run(f"info {path} --json").out) == streampca.info(path)
-    assert ["shape", "(40,", "12)"] in map(str.split, run("info day1.npy").out.splitlines())
+    assert ["day1.npy", "(40,", "12)", "float64"] in map(str.split, run("info day1.npy").out.splitlines())
     assert ["n_samples", "60"] in map(str.split, run("info pca.zarr").out.splitlines())
 
 
@@ -195,7 +196,7 @@ def test_control_characters_do_not_reach_the_terminal(run):
     said = [run(line) for line in lines] + [run(f"info '{name}\nx'", 1), run(f"info day1.npy '{name}'", 2)]
     for printed in said:
         assert (printed.out + printed.err).replace("\n", "").isprintable()
-    assert all(spelled in said[1].out for spelled in (r"a\x1b[2J\r", r"b\x1b]0;title\x07", r"c\x1b[31m"))
+    assert all(spelled in said[0].out for spelled in (r"a\x1b[2J\r", r"b\x1b]0;title\x07", r"c\x1b[31m"))
     assert said[4].err.count("\n") == 1
 
 
@@ -226,9 +227,9 @@ def test_a_urls_secret_part_is_in_no_message(web, capsys, line):
 
 def test_help_lists_every_choice_and_imports_no_numpy():
     code = (
-        "import contextlib, sys; from streampca.cli import main\n"
+        "import sys; from streampca.cli import main\n"
         f"for words in [[], *([name] for name in {COMMANDS})]:\n"
-        "    with contextlib.suppress(SystemExit): main([*words, '--help'])\n"
+        "    assert not main([*words, '--help'])\n"
         "sys.exit('numpy' in sys.modules)"
     )
     process = subprocess.run([sys.executable, "-c", code], env={**os.environ, "COLUMNS": "200"}, capture_output=True)

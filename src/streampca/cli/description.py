@@ -1,36 +1,41 @@
 """What `info` finds, as text for people. The names are those of the JSON."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from streampca.cli.terminal import printable
+from streampca.text import text_table
+
+Facts = Mapping[str, Any]
 
 
-def as_text(facts: Mapping[str, Any]) -> str:
-    return "\n".join(map(printable, _lines(facts)))
+def as_text(facts: Facts) -> str:
+    return text_table(list(_rows(facts)))
 
 
-def _lines(facts: Mapping[str, Any]) -> Iterator[str]:
-    known = {name: value for name, value in facts.items() if value not in (None, [], {})}
-    width = max(map(len, known), default=0) + 2
-    for name, value in known.items():
-        for number, line in enumerate(_spread(name, value)):
-            yield f"{'' if number else name:{width}}{line}".rstrip()
+def _rows(facts: Facts) -> Iterator[tuple[str, str]]:
+    for name, value in facts.items():
+        for number, line in enumerate(_lines(name, value)):
+            yield "" if number else name, line
 
 
-def _spread(name: str, value: Any) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        yield from _lines(value)
-    elif name in ("arrays", "inputs"):
-        for number, item in enumerate(value):
-            if number and isinstance(item, Mapping):
-                yield ""
-            yield from _spread("", item)
-    else:
-        yield _inline(value)
+def _lines(name: str, value: Any) -> list[str]:
+    if name == "arrays":
+        return _arrays(value).splitlines()
+    if name == "inputs":
+        return list(map(_inline, value))
+    return (as_text(value) if isinstance(value, Mapping) else _inline(value)).splitlines()
+
+
+def _arrays(arrays: Sequence[Facts]) -> str:
+    datasets = {array["dataset"] for array in arrays} - {None}
+    label = "dataset" if len(datasets) == len(arrays) else "name"  # a name repeats the path
+    names = (label, "shape", "dtype", "axes", "time", "chunks")
+    columns = [[name, *(_inline(array[name]) for array in arrays)] for name in names]
+    return text_table(list(zip(*(column for column in columns if any(column[1:])), strict=True)))
 
 
 def _inline(value: Any) -> str:
-    if isinstance(value, list):
-        return f"({', '.join(map(_inline, value))})"
-    return "unnamed" if value is None else str(value)
+    if isinstance(value, list) and any(item is not None for item in value):
+        return f"({', '.join(_inline(item) or 'unnamed' for item in value)})"
+    return "" if value is None or isinstance(value, list) else printable(str(value))

@@ -1,8 +1,10 @@
 """The commands and their arguments."""
 
 import argparse
+import io
 import re
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from typing import Any, NoReturn
 
 from streampca.cli import commands, flags
@@ -33,7 +35,11 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(words: Sequence[str]) -> tuple[Command, dict[str, Any]]:
     """The command that `words` ask for, and its keywords."""
-    given, rest = build().parse_known_args(_with_values_attached(words))
+    try:
+        with redirect_stdout(io.StringIO()) as said:
+            given, rest = build().parse_known_args(_with_values_attached(words))
+    except SystemExit:  # --help or --version, which are shown as any result is
+        return lambda show: show(said.getvalue()), {}
     keywords = vars(given)
     parser, command = keywords.pop("parser"), keywords.pop("command")
     if rest:  # argparse takes inputs from one place only, but they may stand on both sides of a flag
