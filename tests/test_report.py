@@ -1,7 +1,7 @@
 import base64
+import re
 import subprocess
 import sys
-import tracemalloc
 from html.parser import HTMLParser
 
 import matplotlib
@@ -11,6 +11,7 @@ import pytest
 import xarray
 
 import streampca
+from streampca.engine.budget import parse_size
 from streampca.errors import BudgetError, DataError, OutputExistsError, StoreError, UsageError
 from streampca.figures import page, sheet
 from streampca.figures.contents import gather, report_style
@@ -86,6 +87,8 @@ SHAPES = {
     "k = 1 over masked pixels": (noise(6, 9, 8), 1, {"time": 0, "features": "time", "mask": noise(9, 8) > 0}),
     "volume": (named("time z y x", 5, 40, 6, 9), 2, {}),
     "tiny values in a sliver": (1e-20 * noise(5, 2, 900), 2, {"time": 0}),
+    "pixels of two planes": (named("time z y x", 6, 2, 87, 76), 2, {"features": "time"}),
+    "long names on a flat image": (named(f"time {'row' * 20} {'column' * 9}", 6, 8, 30), 2, {}),
     "inputs of volumes": ([noise(6, 3, 5, 4), 2 * noise(6, 3, 5, 4)], 2, {"time": 0, "features": "time"}),
     "time among the features": (named("trial time cell", 9, 30, 4), 2, {"samples": "trial"}),
     "dates and names": (named("time $_$", 60, 20, time=DAYS, **{"$_$": [f"$^${n}" * 9 for n in range(20)]}), 2, {}),
@@ -201,15 +204,21 @@ def test_a_report_chooses_no_backend(job, tmp_path):
     assert done.stdout.split() == ["None", "False"], done.stderr
 
 
-def test_millions_of_scores_are_never_held_at_once(job, tmp_path):
-    values = np.lib.format.open_memmap(tmp_path / "many.npy", "w+", "f4", (6_000_000, 2))
-    values[:] = np.random.default_rng(0).random(values.shape, "f4")
-    with pytest.raises(BudgetError, match="would do"):
-        streampca.report(job[1], tmp_path / "report.html", scores=tmp_path / "many.npy", memory="10MB")
-    tracemalloc.start()
-    try:
-        streampca.report(job[1], tmp_path / "report.html", scores=tmp_path / "many.npy")
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < values.nbytes / 2
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_scores_larger_than_the_budget_fit_in_the_budget_that_a_refusal_names(job, tmp_path):
+    values = np.lib.format.open_memmap(many := tmp_path / "many.npy", "w+", "f8", (3584, 3584, 2))
+    values[::100] = noise(36, 3584, 2)  # the rest takes no disk
+    with pytest.raises(BudgetError, match="would do") as refusal:
+        streampca.report(job[1], tmp_path / "report.pdf", scores=many, memory="10MB")
+    budget = re.search(r"--memory (\S+)", str(refusal.value))[1]
+    script = """if True:
+        import re, sys
+        from streampca import report
+        def status(key):
+            return 1024 * int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+        before = status("VmRSS")
+        report(sys.argv[1], sys.argv[2], scores=sys.argv[3], memory=sys.argv[4])
+        print(status("VmHWM") - before)
+    """
+    added = subprocess.check_output([sys.executable, "-c", script, job[1], tmp_path / "report.pdf", many, budget])
+    assert int(added) <= parse_size(budget) < values.nbytes

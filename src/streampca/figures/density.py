@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
-from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from streampca.figures.field import Field
 from streampca.figures.style import BLUE, axis_label, colour_bar, label, open_frame, say
@@ -40,7 +40,7 @@ def draw_density(ax: Axes, field: Field, names: Sequence[str]) -> None:
         say(ax, "every score is missing")
     beyond = f"\n{counted(outside, 'outlier')} beyond the axes" if outside else ""
     label(ax, f"Scores of {counted(samples, 'sample')}", names[0] + beyond, names[1] if names[1:] else "samples")
-    ax.locator_params(nbins=5)
+    ax.locator_params(nbins=5, steps=[1, 2, 5, 10])
     open_frame(ax)
 
 
@@ -107,6 +107,7 @@ def _draw_counts(ax: Axes, binned: Counts) -> None:
         norm=LogNorm(1, max(10, counts.max())),
     )
     axis = colour_bar(ax, image, "samples in a bin").ax.yaxis
+    axis.set_major_locator(LogLocator(numticks=9))
     axis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axis.set_minor_formatter(NullFormatter())
 

@@ -76,7 +76,7 @@ def variances(pca: PCA, most: int) -> list[tuple[str, ...]]:
     return [
         ("Component", "Variance", "Error", "Share", "Cumulative"),
         *(
-            (str(number), f"{variance:.6g}", f"{error:.1g}", percent(share), percent(total))
+            (str(number), f"{variance:.6g}", f"{error:.2g}", percent(share), percent(total))
             for number, (variance, error, share, total) in enumerate(columns, 1)
         ),
     ]

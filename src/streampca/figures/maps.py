@@ -19,7 +19,7 @@ def draw_map(ax: Axes, montage: Montage, layer: int, title: str, quantity: str, 
         low = -high
     else:
         low, high = _limits(images)
-    image = montage.draw(ax, images, title, cmap="RdBu_r" if signed else "cividis", vmin=low, vmax=high)
+    image = montage.draw(ax, images, title, cmap="RdBu_r" if signed else "viridis", vmin=low, vmax=high)
     colour_bar(ax, image, quantity)
 
 

@@ -9,9 +9,11 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from streampca.figures.contents import Contents
 from streampca.figures.facts import Facts
+from streampca.figures.layout import blank_figure, place
 from streampca.figures.panels import Panel
 from streampca.figures.text import printable
 
@@ -33,7 +35,7 @@ def write_page(contents: Contents, path: Path) -> None:
     _text(body, "h1", contents.title)
     _facts(body, "headline", contents.headline)
     if leading := [panel for panel in (contents.polar, contents.density) if panel]:
-        _section(body, "Leading components", "row", leading, leading[0].caption)
+        _section(body, "Leading components", "row leading", leading, leading[0].caption)
     _section(body, "Variance and mean", "row", contents.overview)
     if contents.scores:
         pairs = [panel for pair in zip(contents.components, contents.scores, strict=True) for panel in pair]
@@ -87,8 +89,8 @@ def _section(body: Element, heading: str, kind: str, panels: list[Panel], captio
 
 def panel_figure(panel: Panel) -> Figure:
     height = 0.85 + float(np.clip(0.7 * _WIDTH * panel.proportion, 1.3, 3.2))
-    figure = Figure((_WIDTH, height), dpi=_DPI, layout="constrained")
-    panel.draw(figure.add_subplot())
+    figure = blank_figure(_WIDTH, height, _DPI)
+    place(panel, figure, Bbox.from_bounds(0, 0, _WIDTH, height).padded(-0.08))
     return figure
 
 

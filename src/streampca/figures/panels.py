@@ -25,7 +25,7 @@ from streampca.pca import PCA, fitted_of
 class Panel:
     description: str
     draw: Callable[[Axes], None]
-    proportion: float = 0.55
+    proportion: float = 0.6
     """The height over the width that suits its axes."""
     caption: str = ""
 
@@ -39,11 +39,11 @@ class Layers:
 
 
 def scree(pca: PCA) -> Panel:
-    return Panel("Variance of each component", partial(draw_scree, shares=pca.explained_variance_ratio_), 0.7)
+    return Panel("Variance of each component", partial(draw_scree, shares=pca.explained_variance_ratio_))
 
 
 def cumulative(pca: PCA) -> Panel:
-    return Panel("Cumulative variance", partial(draw_cumulative, shares=pca.explained_variance_ratio_), 0.7)
+    return Panel("Cumulative variance", partial(draw_cumulative, shares=pca.explained_variance_ratio_))
 
 
 def mean(pca: PCA) -> Panel:
@@ -101,6 +101,8 @@ def polar(pca: PCA, of_components: Layers, of_scores: Layers | None) -> Panel | 
         f"The hue is the angle of ({names[0]}, {names[1]}) and the brightness its length, so points of one colour "
         f"behave alike. Black is {black}."
     )
+    if pca.explained_variance_[0] > 50 * pca.explained_variance_[1] and not fitted_of(pca).reading.normalize:
+        caption += " The first component dominates, so few hues appear: if it is only brightness, try --normalize dff."
     return Panel(f"Polar map of {names[0]} and {names[1]}", draw, montage.proportion, caption)
 
 

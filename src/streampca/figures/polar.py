@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from streampca.figures.maps import ceiling
 from streampca.figures.montage import Montage
+from streampca.figures.style import inches_from
 from streampca.figures.text import LITERAL
 from streampca.numerics.worker import Floats
 
@@ -32,9 +33,8 @@ def draw_polar(ax: Axes, montage: Montage, first: Floats, second: Floats, names:
     """`first` and `second` are like layers of `montage`. The colour wheel is an inset to the right."""
     radius = ceiling(np.hypot(first, second)) / _GAIN
     montage.draw(ax, polar_colours(first, second, radius), f"Polar map of {names[0]} and {names[1]}")
-    side = min(0.3, 0.6 * montage.proportion) if montage.proportion < 1 else 0.3 * montage.proportion
-    height = side / montage.proportion
-    _draw_wheel(ax.inset_axes((1.04, 0.55 - height / 2, side, height)), radius, names)
+    side = float(np.clip(0.15 * ax.bbox.width / ax.figure.dpi, 0.65, 1.3))
+    _draw_wheel(ax.inset_axes((0.12, -side / 2, side, side), transform=inches_from(ax, 1, 0.5)), radius, names)
 
 
 def _draw_wheel(ax: Axes, radius: float, names: tuple[str, str]) -> None:
@@ -43,12 +43,12 @@ def _draw_wheel(ax: Axes, radius: float, names: tuple[str, str]) -> None:
     wheel[np.hypot(x, y) > 1, 3] = 0
     ax.imshow(wheel, origin="lower", extent=(-1, 1, -1, 1), aspect="auto")
     small: dict[str, Any] = {"size": "small", **LITERAL}
-    ax.set_xticks([-1, 0, 1], ["−", "0", "+"], **small)
-    ax.set_yticks([-1, 0, 1], ["−", "0", "+"], **small)
+    ax.set_xticks([-0.75, 0, 0.75], ["−", "0", "+"], **small)
+    ax.set_yticks([-0.75, 0, 0.75], ["−", "0", "+"], **small)
     ax.yaxis.set(ticks_position="right", label_position="right")
     ax.set_xlabel(names[0], labelpad=1, **small)
     ax.set_ylabel(names[1], labelpad=1, **small)
-    ax.set_title(f"rim: {radius:.2g}", **small)
+    ax.set_title(f"rim: {float(f'{radius:.2g}'):g}", **small)
     ax.tick_params(length=0, pad=2)
     ax.set_frame_on(False)
     ax.grid(False)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from streampca.boxes import Box, Grid, Shape, grow, shape_of, whole
 from streampca.errors import DataError
 from streampca.figures.field import BLOCK_VALUES, Dimension, Field
-from streampca.formats import Array, allocate, open_path, wrap
+from streampca.formats import Array, Header, allocate, open_path, wrap
 from streampca.model import Fitted
 from streampca.numerics.worker import Floats
 from streampca.store.outputs import read_output_attrs
@@ -36,7 +36,7 @@ class Scores:
         columns = [component - span.start for component in components]
 
         def blocks() -> Iterator[tuple[Box, Floats]]:
-            for box in Grid(whole(header.shape[:-1]), self._tile(span.stop - span.start)):
+            for box in Grid(whole(header.shape[:-1]), _tile(header, span.stop - span.start)):
                 values = self.array.read((*box, span), allocate(header, shape_of((*box, span))))
                 values = values[..., columns].astype(np.float64, copy=False)
                 values[~np.isfinite(values)] = np.nan
@@ -44,28 +44,23 @@ class Scores:
 
         return Field(self.dimensions, self.geometry, len(components), blocks)
 
-    def memory(self, layers: int) -> int:
-        """What a pass over the first `layers` components holds, with the copies made in reducing a block."""
-        return self.array.header.read_memory + 5 * 8 * layers * math.prod(self._tile(layers))
 
-    def _tile(self, layers: int) -> Shape:
-        header = self.array.header
-        return grow(header.chunks[:-1], header.shape[:-1], range(len(self.dimensions)), BLOCK_VALUES // layers)
+def reading_bytes(scores: Any, layers: int) -> int:
+    """What a pass over the first `layers` components holds, with the copies made in reducing a block."""
+    header = _open(scores)[0].header
+    return header.read_memory + 5 * 8 * layers * math.prod(_tile(header, layers))
 
 
 def open_scores(scores: Any, fitted: Fitted) -> Scores:
     """`scores` is a path or an array of shape (*samples, k)."""
-    is_path = isinstance(scores, str | os.PathLike)
-    attrs = read_output_attrs(scores) if is_path else None
-    if attrs and attrs["kind"] != "scores":
-        raise DataError(f"{os.fspath(scores)} holds streampca's {attrs['kind']}, not scores: {_REMEDY}")
+    array, attrs = _open(scores)
     if attrs:
         check_scores(scores, fitted)
-    array = open_path(os.fspath(scores), dataset="scores") if is_path else wrap(scores)
     count, shape = len(fitted.results.values), array.header.shape
     if len(shape) < 2 or shape[-1] != count or not math.prod(shape):
-        name = os.fspath(scores) if is_path else "the array of scores"
-        raise DataError(f"{name} has shape {shape}, but this model's scores have shape (samples…, {count}): {_REMEDY}")
+        raise DataError(
+            f"{array.header.name} has shape {shape}, but this model's scores have shape (samples…, {count}): {_REMEDY}"
+        )
 
     names = attrs["dims"] if attrs else _sample_names(fitted, len(shape) - 1)
     time = attrs["time"] if attrs else fitted.features.time
@@ -80,6 +75,20 @@ def open_scores(scores: Any, fitted: Fitted) -> Scores:
         for axis, (name, size) in enumerate(zip(names, shape[:-1], strict=True))
     )
     return Scores(array, dimensions, dict(attrs["geometry"] if attrs else fitted.features.geometry), bool(attrs))
+
+
+def _open(scores: Any) -> tuple[Array, Mapping[str, Any] | None]:
+    """With its attributes, if it is a store of ours."""
+    if not isinstance(scores, str | os.PathLike):
+        return wrap(scores), None
+    attrs = read_output_attrs(scores)
+    if attrs and attrs["kind"] != "scores":
+        raise DataError(f"{os.fspath(scores)} holds streampca's {attrs['kind']}, not scores: {_REMEDY}")
+    return open_path(os.fspath(scores), dataset="scores"), attrs
+
+
+def _tile(header: Header, layers: int) -> Shape:
+    return grow(header.chunks[:-1], header.shape[:-1], range(len(header.shape) - 1), BLOCK_VALUES // layers)
 
 
 def _sample_names(fitted: Fitted, rank: int) -> list[str]:

@@ -2,20 +2,23 @@
 
 import textwrap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure, SubFigure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.transforms import Bbox
 
 from streampca.figures.contents import Contents
+from streampca.figures.layout import blank_figure, place
 from streampca.figures.panels import Panel
 from streampca.figures.style import GREY
 from streampca.figures.text import LITERAL, drawable
 
 COMPONENTS = 4
 _WIDTH, _DPI = 16.0, 120
-_MARGIN, _LINE, _HEADER = 0.25, 0.19, 1.3  # inches
-_LETTERS = 150  # on a line of the notes
+_MARGIN, _PAD, _LINE, _HEADER = 0.2, 0.12, 0.19, 1.45  # inches
+_LETTERS = 180  # on a line of the notes
 _MOST_INPUTS = 4
 
 
@@ -29,32 +32,38 @@ def sheet_figure(contents: Contents) -> Figure:
     rows = [leading, contents.overview] if contents.polar else [[*contents.overview, *leading]]
     rows += [row for row in (contents.components, contents.scores) if row]
     notes = _notes(contents)
-    heights = [_HEADER, *map(_height, rows), _LINE * len(notes) + 2 * _MARGIN]
-    figure = Figure((_WIDTH, sum(heights)), dpi=_DPI, layout=ConstrainedLayoutEngine(w_pad=0.17, h_pad=0.09))
-    header, *bands, footer = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).ravel()
-    _write_header(header, contents)
-    for band, row in zip(bands, rows, strict=True):
-        for ax, panel in zip(band.subplots(1, len(row), squeeze=False)[0], row, strict=True):
-            panel.draw(ax)
+    top = sum(map(_height, rows)) + _LINE * len(notes) + 2 * _MARGIN
+    figure = blank_figure(_WIDTH, top + _HEADER, _DPI)
+    _write_header(figure, top, contents)
+    for row in rows:
+        top -= _height(row)
+        width = (_WIDTH - 2 * _MARGIN) / len(row)
+        for column, panel in enumerate(row):
+            place(panel, figure, Bbox.from_bounds(_MARGIN + column * width, top, width, _height(row)).padded(-_PAD))
     for number, (name, line) in enumerate(notes):
-        y = 1 - (_MARGIN + number * _LINE) / heights[-1]
-        footer.text(_MARGIN / _WIDTH, y, name, color=GREY, va="top", **LITERAL)
-        footer.text(1.4 / _WIDTH, y, line, va="top", family="monospace", **LITERAL)
+        _write(figure, 0, top - _MARGIN - number * _LINE, name, color=GREY)
+        _write(figure, 1.1, top - _MARGIN - number * _LINE, line, family="monospace")  # so that its width is known
     return figure
 
 
 def _height(row: list[Panel]) -> float:
     axes_width = 0.72 * _WIDTH / len(row)
-    return 1.05 + float(np.clip(axes_width * max(panel.proportion for panel in row), 1.5, 3.6 if len(row) < 3 else 2.4))
+    return 1 + float(np.clip(axes_width * max(panel.proportion for panel in row), 1.5, 3.6 if len(row) < 3 else 2.4))
 
 
-def _write_header(header: SubFigure, contents: Contents) -> None:
-    title = header.text(_MARGIN / _WIDTH, 0.78, drawable(contents.title, 110), size=17, va="center", **LITERAL)
-    title.set_fontsize(17 * min(1, 0.96 * header.bbox.width / max(1, title.get_window_extent().width)))
-    for place, (name, value) in enumerate(contents.headline):
-        x = _MARGIN / _WIDTH + place / len(contents.headline)
-        header.text(x, 0.33, value, size=16, weight="bold", **LITERAL)
-        header.text(x, 0.16, name, size=10, color=GREY, **LITERAL)
+def _write(figure: Figure, x: float, y: float, words: str, **style: Any) -> Text:
+    """`x` and `y` are inches from the left margin and from the bottom."""
+    return figure.text(_MARGIN + _PAD + x, y, words, transform=figure.dpi_scale_trans, **style, **LITERAL)
+
+
+def _write_header(figure: Figure, bottom: float, contents: Contents) -> None:
+    room = _WIDTH - 4 * _MARGIN
+    title = _write(figure, 0, bottom + 0.95, drawable(contents.title, 110), size=17)
+    title.set_fontsize(17 * room / max(room, title.get_window_extent().width / _DPI))
+    for column, (name, value) in enumerate(contents.headline):
+        x = room * column / len(contents.headline)
+        _write(figure, x, bottom + 0.42, value, size=16, weight="bold")
+        _write(figure, x, bottom + 0.2, name, size=10, color=GREY)
 
 
 def _notes(contents: Contents) -> list[tuple[str, str]]:

@@ -40,9 +40,10 @@ def draw_trace(ax: Axes, trace: Trace, layer: int, title: str, quantity: str) ->
         ax.vlines(joins, 0, 1, transform=ax.get_xaxis_transform(), colors=GREY, linewidth=0.6, linestyles=":")
         notes.append("dotted: next input")
 
+    ax.locator_params(axis="y", nbins=6, steps=[1, 2, 5, 10])
     name = axis_label(along)
     if along.labels is not None and along.size <= _MOST_BARS:
-        labels = [drawable(each, 16) for each in along.labels]
+        labels = [drawable(each, 20) for each in along.labels]
         ax.set_xticks(positions, labels, rotation=90 if along.size > 12 else 40, ha="right", va="center", **LITERAL)
         ax.tick_params(axis="x", labelsize="small")
         for text in ax.get_xticklabels():

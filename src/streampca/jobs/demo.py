@@ -21,6 +21,7 @@ from streampca.store.outputs import create_output
 
 TITLE = f"Demo: a synthetic fish brain, shown {DIRECTIONS} directions of motion for {SECONDS} s each"
 _COMPONENTS = 4
+_SCORES_BYTES = 20 * 10**6  # more than the report needs to read them, so that a refusal comes before any work
 
 log = logging.getLogger("streampca")
 
@@ -32,7 +33,7 @@ def demo(folder: AnyPath = "streampca-demo", *, overwrite: bool = False, **run: 
     `client` and `progress`, as for `PCA`.
     """
     require("matplotlib", "plot")
-    Budget.of(run.get("memory")).check("the demo", DRAWING_BYTES)
+    Budget.of(run.get("memory")).check("the demo", DRAWING_BYTES + _SCORES_BYTES)
     with explained("create", folder):
         resolve(folder).mkdir(parents=True, exist_ok=True)
     paths = [Path(folder, name) for name in ("synthetic-fish.h5", "pca.zarr", "scores.zarr", "report.html")]

@@ -9,10 +9,11 @@ from streampca.errors import UsageError
 from streampca.pca import PCA, fitted_of, load
 from streampca.store.disk import AnyPath, resolve
 from streampca.store.guard import check_output, replacing
-from streampca.store.schema import loading_bytes
+from streampca.store.schema import describe_model, loading_bytes
 
-DRAWING_BYTES = 110 * 10**6
+DRAWING_BYTES = 120 * 10**6
 """Matplotlib, a canvas, and the reduced maps, whatever the size of the data."""
+_FEATURE_BYTES = 32  # the mean, the variances, and the copies made in comparing them
 
 
 def report(
@@ -34,27 +35,31 @@ def report(
         raise UsageError(f"cannot tell what to write to {os.fspath(out)}: end its name with .html, .png or .pdf")
     given = [os.fspath(path) for path in (model, scores) if isinstance(path, str | os.PathLike)]
     check_output(out, overwrite=overwrite, inputs=given)
-    budget = Budget.of(memory)
-    budget.check("a report", DRAWING_BYTES + (0 if isinstance(model, PCA) else loading_bytes(model)))
 
     from streampca.figures import page, sheet
     from streampca.figures.contents import gather, report_style
-    from streampca.figures.scores import open_scores
+    from streampca.figures.scores import open_scores, reading_bytes
 
-    pca = model if isinstance(model, PCA) else load(model, memory=budget)
-    fitted = fitted_of(pca)
-    source = None if scores is None else open_scores(scores, fitted)
     is_page = kind.startswith("htm")
     most = page.COMPONENTS if is_page else sheet.COMPONENTS
-    reading = source.memory(min(most, pca.n_components_)) if source else 0
-    budget.check("a report", DRAWING_BYTES + reading + (0 if pca is model else fitted.nbytes))
+    reading = 0 if scores is None else reading_bytes(scores, most)
+    Budget.of(memory).check("a report", DRAWING_BYTES + _model_bytes(model) + reading)
 
+    pca = model if isinstance(model, PCA) else load(model, memory=memory)
+    fitted = fitted_of(pca)
+    source = None if scores is None else open_scores(scores, fitted)
     with replacing(out, overwrite=overwrite, inputs=[*given, *fitted.files]) as new, report_style():
         contents = gather(pca, source, title or _title(pca), most)
         if is_page:
             page.write_page(contents, new)
         else:
             sheet.write_sheet(contents, new, kind)
+
+
+def _model_bytes(model: AnyPath | PCA) -> int:
+    if isinstance(model, PCA):
+        return _FEATURE_BYTES * model.n_features_in_
+    return _FEATURE_BYTES * int(describe_model(model)["n_features"]) + loading_bytes(model)
 
 
 def _title(pca: PCA) -> str:
