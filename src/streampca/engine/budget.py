@@ -5,6 +5,7 @@ import math
 import numbers
 import os
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,6 +74,14 @@ def available_memory(root: Path = Path("/")) -> int:
     return max(available, 1)
 
 
+@functools.lru_cache(maxsize=1)
+def _default_total(second: int) -> int:
+    """Looked up once a second at most, since that takes as long as a small fit."""
+    half = available_memory() // 2
+    step = 1 << max(0, half.bit_length() - 4)  # coarse, so that the plan does not change from run to run
+    return half // step * step
+
+
 @functools.cache
 def available_cores(root: Path = Path("/")) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -110,11 +119,7 @@ class Budget:
 
     @functools.cached_property
     def total(self) -> int:
-        if self.given is not None:
-            return self.given
-        half = available_memory() // 2
-        step = 1 << max(0, half.bit_length() - 4)  # coarse, so that the plan does not change from run to run
-        return half // step * step
+        return _default_total(int(time.monotonic())) if self.given is None else self.given
 
     @property
     def room(self) -> float:

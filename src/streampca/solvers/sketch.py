@@ -38,7 +38,11 @@ def factor_bytes(rank: int, features: int) -> int:
 
 def solving_bytes(rank: int, features: int, count: int) -> int:
     rows = capacity(rank, features)
-    return 8 * (count + 4) * features + (40 * rows * rank if rank == features else 48 * rows**2) + 8 * rows * min(features, 4096)
+    return (
+        8 * (count + 4) * features
+        + (40 * rows * rank if rank == features else 48 * rows**2)
+        + 8 * rows * min(features, 4096)
+    )
 
 
 def demands(problem: Problem, room: float) -> list[Demand]:

@@ -27,6 +27,7 @@ _THREADS = 1e-3
 _TASK = 0.25
 _STAGING_BYTES = 32 << 20
 _ALONE = 2e-3
+_MOST_PREPARING_BYTES = 80  # a value
 
 
 @dataclass(frozen=True)
@@ -59,22 +60,25 @@ class Demand:
 @dataclass(frozen=True)
 class Arrangement:
     side: Side
-    staging: Staging
-    threads: int
-    shared: bool
     lines: int
+    """In a piece."""
     tile_lines: int
-    aligned: bool
-    """Whether tiles are whole chunks. If not, some chunks are decoded more than once."""
-    task_tiles: tuple[int, int]
-    """The most and the fewest in a task."""
-    early_passes: int
-    """For the sums of the series."""
-    staging_values: int
-    held_bytes: int
-    scratch_bytes: int
     bytes: int
     seconds: float
+    staging: Staging = "none"
+    threads: int = 1
+    shared: bool = True
+    """Whether the threads work on one block together, rather than each on its own."""
+    aligned: bool = True
+    """Whether tiles are whole chunks. If not, some chunks are decoded more than once."""
+    task_tiles: tuple[int, int] = (1, 1)
+    """The most and the fewest in a task."""
+    early_passes: int = 0
+    """For the sums of the series."""
+    staging_values: int = 0
+    """In a tile that is copied to scratch."""
+    held_bytes: int = 0
+    scratch_bytes: int = 0
 
 
 def line_axes(run: Run, side: Side) -> Shape:
@@ -206,8 +210,8 @@ class _Pricer:
         seconds = once + demand.passes * (each_pass + _THREADS * (threads > 1)) + demand.finish_seconds
         scratch = self.stored_bytes if staging == "scratch" else 0
         return Arrangement(
-            demand.side, staging, threads, shared, lines, tile_lines, aligned, task_tiles,
-            self.stages * bool(apart), staging_values, held + levels, scratch, int(total), seconds,
+            demand.side, lines, tile_lines, int(total), seconds, staging, threads, shared, aligned, task_tiles,
+            self.stages * bool(apart), staging_values, held + levels, scratch,
         )  # fmt: skip
 
     def _cuts_time(self) -> bool:
@@ -236,11 +240,27 @@ class _Pricer:
 
 def arrange(matrix: Matrix, demand: Demand, engine: Engine) -> Arrangement:
     """The fastest arrangement within the budget, or else the leanest."""
+    if way := _in_one_piece(matrix, demand, engine):
+        return way
     options = list(_Pricer(matrix, demand, engine).options())
     fitting = sorted((option for option in options if option.bytes <= engine.budget.room), key=lambda o: o.seconds)
     # Scratch only saves time while the page cache holds it, so it is otherwise a last resort.
     sensible = (option for option in fitting if not option.scratch_bytes or _is_worth_spilling(option.scratch_bytes))
     return next(sensible, None) or next(iter(fitting), None) or min(options, key=lambda option: option.bytes)
+
+
+def _in_one_piece(matrix: Matrix, demand: Demand, engine: Engine) -> Arrangement | None:
+    """For a small array in memory, where pricing would take longer than the work."""
+    run = matrix.runs[0]
+    values, lines = math.prod(run.shape), lines_in(run.shape, line_axes(run, demand.side))
+    seconds = demand.passes * values * (demand.seconds + _PREPARE)
+    if len(matrix.runs) > 1 or run.header.read_cost or seconds > _ALONE or lines > 2 * demand.lines:
+        return None
+    passing = demand.fixed_bytes + demand.summary_bytes + demand.thread_bytes + lines * demand.line_bytes
+    size = max(demand.finish_bytes, passing + values * (demand.value_bytes + _MOST_PREPARING_BYTES))
+    if size > engine.budget.room or engine.client is not None:
+        return None
+    return Arrangement(demand.side, lines, lines, size, seconds + demand.finish_seconds)
 
 
 def _is_worth_spilling(size: int) -> bool:

@@ -140,7 +140,7 @@ class Reader:
 
 @contextlib.contextmanager
 def reading(matrix: Matrix, arrangement: Arrangement, engine: Engine, *, tallying: bool = True) -> Iterator[Reader]:
-    name = f"{matrix.rows} x {matrix.columns} {arrangement} {engine.lanes}"
+    name = f"{matrix.rows} x {matrix.columns} {arrangement} {engine.lanes}" if engine.journal else ""
     with staged(matrix.runs, arrangement, engine) as runs:
         room, engine = engine.budget.room, engine.less(arrangement.held_bytes)
         blocks, passes = Blocks(matrix.having(runs) if runs is not matrix.runs else matrix, arrangement), 0
