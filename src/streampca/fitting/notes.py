@@ -9,7 +9,6 @@ import numpy as np
 from streampca.model import Settings
 from streampca.numerics.moments import Moments
 from streampca.source.matrix import Matrix
-from streampca.source.run import Run
 from streampca.source.tally import FEW, Tally
 from streampca.text import counted
 
@@ -18,46 +17,82 @@ _MANY_SERIES = 20 * FEW
 
 
 def notes_on(matrix: Matrix, settings: Settings, moments: Moments, tally: Tally) -> Iterator[str]:
-    run, features = matrix.runs[0], matrix.features
-    time_is_features = run.axes.features == (run.axes.time,)
-    constant = tally.constant_series() if time_is_features else int(np.count_nonzero(moments.squares == 0))
-    masked = sum(map(_left_out, matrix.runs)) if time_is_features else features.size - features.count
-    dropped = 0 if time_is_features else sum(map(_left_out, matrix.runs))
-    noun = (
-        ("series", "series") if run.axes.time_is_alone and "feature" not in features.dims else ("feature", "features")
-    )
-    if masked:
-        yield f"{counted(masked, *noun)} masked" + " or left out" * (run.reading.missing == "drop-samples")
-    if dropped:
-        yield f"{counted(dropped, 'sample')} masked or left out"
-    if constant and moments.rows > 1:
-        yield f"{counted(constant, *noun)} constant"
+    yield from _left_out(matrix)
+    yield from _without_variance(matrix, moments, tally)
+    if not settings.standardize:
+        yield from _dominant_series(matrix, moments, tally)
+        yield from _differences_between_runs(matrix, tally)
+    yield from _twins(matrix, tally)
+
+
+def _rows_are_series(matrix: Matrix) -> bool:
+    axes = matrix.runs[0].axes
+    return axes.features == (axes.time,)
+
+
+def _series(count: int, matrix: Matrix) -> str:
+    """They are called features in a plain table, and where a series is neither a whole row nor a whole column."""
+    are_series = matrix.runs[0].axes.time_is_alone and "feature" not in matrix.features.dims
+    return counted(count, "series", "series") if are_series else counted(count, "feature")
+
+
+def _left_out(matrix: Matrix) -> Iterator[str]:
+    samples = sum(math.prod(run.sample_shape) - run.rows for run in matrix.runs)
+    features = matrix.features.size - matrix.features.count
+    if _rows_are_series(matrix):
+        drops = matrix.weighted or matrix.runs[0].reading.missing == "drop-samples"
+        if samples:
+            yield f"{_series(samples, matrix)} masked" + " or left out" * drops
+        if features:
+            yield f"{counted(features, 'time point')} left out"
+        return
+    if features:
+        yield f"{_series(features, matrix)} masked"
+    if samples:
+        yield f"{counted(samples, 'sample')} masked or left out"
+
+
+def _without_variance(matrix: Matrix, moments: Moments, tally: Tally) -> Iterator[str]:
+    if _rows_are_series(matrix):
+        constant, length = tally.constant_series(), matrix.columns
+    else:
+        constant, length = int(np.count_nonzero(moments.squares == 0)), moments.rows
+    if constant and length > 1:
+        yield f"{_series(constant, matrix)} constant"
     if tally.undivided:
         where = ", counting each run apart" if len(matrix.runs) > 1 else ""
         yield f"{counted(tally.undivided, 'series', 'series')} divided by zero and set to 0{where}"
 
-    energies, count = (tally.row_energies, matrix.rows) if time_is_features else (moments.squares, features.count)
-    total = (moments.squares + time_is_features * moments.weight * moments.mean**2).sum()
-    if count >= _MANY_SERIES and len(energies) >= FEW and total and not settings.standardize:
-        shares = np.sort(np.partition(energies, -FEW)[-FEW:])[::-1].cumsum() / total
-        if shares[-1] > _MOST:
-            few = int((shares > _MOST).argmax())
-            yield (
-                f"just {few + 1} of {counted(count, *noun)} hold {shares[few]:.0%} of the variance, so the components "
-                "mostly show these: consider a mask" + ", or dff:DARK" * (run.reading.normalize or "").startswith("dff")
-            )
-    if (share := tally.share_between_runs()) > _MOST and not settings.standardize:
+
+def _dominant_series(matrix: Matrix, moments: Moments, tally: Tally) -> Iterator[str]:
+    energies, total, count = moments.squares, moments.squares.sum(), matrix.columns
+    if _rows_are_series(matrix):
+        energies, count = tally.series_energies(), matrix.rows
+        total += moments.weight * np.square(moments.mean).sum()
+    if count < _MANY_SERIES or len(energies) < FEW or not total:
+        return
+    shares = np.sort(np.partition(energies, -FEW)[-FEW:])[::-1].cumsum() / total
+    if shares[-1] > _MOST:
+        few = int((shares > _MOST).argmax())
+        is_dff = (matrix.runs[0].reading.normalize or "").startswith("dff")
+        yield (
+            f"just {few + 1} of {_series(count, matrix)} {'hold' if few else 'holds'} {shares[few]:.0%} of the "
+            "variance, so the components mostly show these: consider a mask" + ", or dff:DARK" * is_dff
+        )
+
+
+def _differences_between_runs(matrix: Matrix, tally: Tally) -> Iterator[str]:
+    if (share := tally.share_between_runs()) > _MOST:
         yield (
             f"about {share:.0%} of the variance lies between the runs' means, so the components mostly tell the runs "
-            "apart: consider --normalize demean"
+            "apart" + ": consider --normalize demean" * (matrix.runs[0].reading.normalize is None)
         )
+
+
+def _twins(matrix: Matrix, tally: Tally) -> Iterator[str]:
     alike = collections.defaultdict(list)
-    for number, checksums in tally.checksums.arrays.items():
+    for number, checksums in sorted(tally.checksums.arrays.items()):
         alike[checksums.tobytes(), matrix.runs[number].shape].append(matrix.runs[number].header)
     for headers in alike.values():
         if len(headers) > 1 and headers[0].location:
             yield f"{headers[0].name} and {headers[1].name} hold the same values, and both were counted"
-
-
-def _left_out(run: Run) -> int:
-    return math.prod(run.sample_shape) - run.rows

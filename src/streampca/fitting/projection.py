@@ -34,7 +34,8 @@ def _spreads(fitted: Fitted) -> Floats | None:
     if not fitted.settings.whiten:
         return None
     variances = fitted.variances
-    return np.where(variances > NULL ** (2 if fitted.solver == "dask-svd" else 1) * variances[0], np.sqrt(variances), 0)
+    null = NULL**2 if fitted.solver == "dask-svd" else NULL  # an SVD resolves deviations, not variances, that finely
+    return np.where(variances > null * variances[0], np.sqrt(variances), 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +54,8 @@ class Forward:
         if np.can_cast(given, np.float32) and np.abs(shift).max() < 1e38:
             shift = shift.astype(np.float32)
         scale, spreads = fitted.settings.scale(moments), _spreads(fitted)
-        bias = components @ (
-            ((moments.anchor - shift) + moments.offset) * (center if scale is None else center * scale)
-        )
+        missed = ((moments.anchor - shift) + moments.offset) * center
+        bias = components @ (missed if scale is None else missed * scale)
         gain = None if spreads is None else np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
         dtype = _working_dtype(fitted, given)
         return cls(shift, scale, components.astype(dtype, copy=False), bias.astype(dtype), gain)

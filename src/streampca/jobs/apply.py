@@ -1,7 +1,7 @@
 """A model applied to data, from files to a file."""
 
 import copy
-import os
+import numbers
 from typing import Any
 
 from streampca.errors import UsageError
@@ -10,6 +10,7 @@ from streampca.model import Count
 from streampca.pca import PCA, AnyPath, engine_of, fitted_of, load
 
 _RUN = ("memory", "threads", "client", "progress")
+_NEED_AXES = ("select", "mask", "feature_weights")
 
 
 def transform(model: AnyPath | PCA, inputs: Any, out: AnyPath, *, overwrite: bool = False, **keywords: Any) -> None:
@@ -35,14 +36,20 @@ def _apply(
 ) -> None:
     run = {name: value for name in _RUN if (value := keywords.pop(name, None)) is not None}
     pca = copy.copy(model) if isinstance(model, PCA) else load(model, memory=run.get("memory"))
+    if isinstance(model, PCA):
+        pca.client = model.client  # which a copy drops, as a pickle does
     vars(pca).update(run)
     if count is not None:
-        if isinstance(count, int) and count > pca.n_components_:
+        if isinstance(count, numbers.Integral) and count > pca.n_components_:
             raise UsageError(
                 f"the model has {pca.n_components_} components, not {count}: lower k, or raise it with update -k"
             )
         pca.n_components = count
     fitted = fitted_of(pca)
-    output = applying.Output(out, overwrite, [] if isinstance(model, PCA) else [os.fspath(model)])
+    output = applying.Output(out, overwrite, tuple(pca._tokens))
+    source = intake.source_for(inputs, fitted, keywords)
+    ignored = [name for name in _NEED_AXES if keywords.get(name) is not None]
+    if ignored and source.batches is None and source.are_flat():
+        raise UsageError(f"a flat table is read as the model's rows, so {ignored[0]} does not apply: leave it out")
     with engine_of(pca) as engine:
-        job(fitted, intake.source_for(inputs, fitted, keywords), engine, output)
+        job(fitted, source, engine, output)

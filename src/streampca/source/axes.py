@@ -7,6 +7,8 @@ from streampca.errors import DataError, UsageError
 from streampca.formats import Header
 from streampca.model import Axis, Features, Reading
 
+Names = tuple[str | None, ...]
+
 
 @dataclass(frozen=True)
 class Axes:
@@ -31,7 +33,7 @@ class Axes:
 def ask_for_time(header: Header, why: str) -> UsageError:
     return UsageError(
         f"{header.name} has the shape {header.shape} and does not say which axis is time, which {why}: "
-        "give it with --time (time= in Python), as in --time 0"
+        "give it with --time (time= in Python), as in --time 0, or give --stack if each file is one time point"
     )
 
 
@@ -43,50 +45,69 @@ def resolve_axes(header: Header, reading: Reading, model: Features | None) -> Ax
             f"{header.name} has the shape {header.shape}, and PCA needs at least two axes: "
             "reshape one sample to (1, -1) and one feature to (-1, 1), or give several files with --stack"
         )
-    names, time = header.axes, header.time
-    if model and len(model.input_dims) == rank:
-        names = names if any(names) else model.input_dims
-        if time is None and model.time is not None and model.time in names:
-            time = names.index(model.time)
-
-    def find(axis: Axis, option: str) -> int:
-        if axis == "time" and time is not None:
-            return time
-        if isinstance(axis, int) and -rank <= axis < rank:
-            return axis % rank
-        if axis in names:
-            return names.index(axis)
-        if axis == "time":
-            raise ask_for_time(header, f"{option}=time needs")
-        listed = ", ".join(f"{number} ({name})" if name else str(number) for number, name in enumerate(names))
-        raise UsageError(f"{header.name} has no axis {axis!r} to give to {option}: its axes are {listed}")
-
-    is_meant = time is not None or reading.time is not None or "time" in (reading.features or ())
+    names, time = _as_labelled(header, reading, model)
     if reading.time is not None:
-        time = find(reading.time, "time")
-    elif time is None:
-        time = next((names.index(name) for name in ("time", "t") if name in names), None)
+        time = _find(header, names, time, reading.time, "time")
+    is_meant = time is not None or "time" in (reading.features or ())
     if time is None and reading.samples and len(reading.samples) == 1 and reading.samples != ("time",):
-        time = find(reading.samples[0], "samples")
+        time = _find(header, names, time, reading.samples[0], "samples")
     if time is None and rank == 2:
         time = 0
-
-    option = "features" if reading.features else "samples"
     if time is None and not (reading.features or reading.samples):
         raise ask_for_time(header, "by default holds the samples")
-    given = {find(axis, option) for axis in reading.features or reading.samples or ("time",)}
+
+    option = "features" if reading.features else "samples"
+    given = {_find(header, names, time, axis, option) for axis in reading.features or reading.samples or ("time",)}
     if len(given) == rank:
         raise UsageError(f"{header.name} has {rank} axes, and {option} takes them all: leave at least one")
     chosen, rest = tuple(sorted(given)), tuple(axis for axis in range(rank) if axis not in given)
     samples, features = (rest, chosen) if reading.features else (chosen, rest)
+    # The rows of a plain table serve as time, but are not called so.
+    return Axes(_dims(names, time if is_meant or rank > 2 else None, samples, features), time, samples, features)
 
-    def invent(axis: int) -> str:
-        if axis == time and (is_meant or rank > 2):
-            return "time"
-        return "sample" if (axis,) == samples else "feature" if (axis,) == features else f"axis_{axis}"
 
+def named_time(names: Names, declared: int | None) -> int | None:
+    """The axis that a format declares to be time, or else the one that is called so."""
+    if declared is not None:
+        return declared
+    return next((names.index(name) for name in ("time", "t") if name in names), None)
+
+
+def _as_labelled(header: Header, reading: Reading, model: Features | None) -> tuple[Names, int | None]:
+    """The names of the axes and which is time, as far as the input or the model says."""
+    names, time = header.axes, header.time
+    if model and len(model.input_dims) == len(names):
+        names = names if any(names) else model.input_dims
+        if time is None and model.time is not None and model.time in names:
+            time = names.index(model.time)
+    elif model and (reading.period or reading.bin) and named_time(names, time) is None:
+        # Averaging the wrong axis could leave the right number of features, and go unnoticed.
+        raise DataError(
+            f"{header.name} has the shape {header.shape}, but the model averages time points of inputs with the axes "
+            f"{', '.join(model.input_dims)}: give it those axes"
+        )
+    return names, named_time(names, time)
+
+
+def _find(header: Header, names: Names, time: int | None, axis: Axis, option: str) -> int:
+    if axis == "time" and time is not None:
+        return time
+    if isinstance(axis, int) and -len(names) <= axis < len(names):
+        return axis % len(names)
+    if axis in names:
+        return names.index(axis)
+    if axis == "time":
+        raise ask_for_time(header, f"{option}=time needs")
+    listed = ", ".join(f"{number} ({name})" if name else str(number) for number, name in enumerate(names))
+    raise UsageError(f"{header.name} has no axis {axis!r} to give to {option}: its axes are {listed}")
+
+
+def _dims(names: Names, time: int | None, samples: Shape, features: Shape) -> tuple[str, ...]:
+    """A distinct name for each axis: its own if it has one, or else one for its role."""
+    roles = {samples: "sample", features: "feature", (time,): "time"}
     dims: list[str] = []
     for axis, name in enumerate(names):
-        wish = name or invent(axis)
-        dims.append(f"{wish}_{axis}" if wish in (*dims, "component") or (not name and wish in names) else wish)
-    return Axes(tuple(dims), time, samples, features)
+        wish = name or roles.get((axis,), f"axis_{axis}")
+        is_taken = wish in (*dims, "component") or (not name and wish in names)
+        dims.append(f"{wish}_{axis}" if is_taken else wish)
+    return tuple(dims)

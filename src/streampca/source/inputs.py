@@ -1,7 +1,7 @@
 """What users give as data, opened as a `Source`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,9 +10,10 @@ import numpy as np
 
 from streampca import formats
 from streampca.errors import DataError, UsageError
-from streampca.formats import Array
+from streampca.formats import Array, Header
 from streampca.formats.remote import is_url, public
 from streampca.model import Features, Named, Reading
+from streampca.source.axes import named_time
 from streampca.source.matrix import Matrix, adopting
 from streampca.source.options import PLAIN, with_options
 from streampca.source.run import Run, open_run
@@ -35,6 +36,8 @@ class Source:
     @cached_property
     def stacked(self) -> bool:
         """Whether each array is one time point."""
+        if self.reading.stack and self.model and self._are_whole_recordings(self.model):
+            return False
         if self.reading.stack or all(map(formats.is_single_image, self.arrays)):
             # One image alone is a table, unless a model says that it is a time point.
             return self.reading.stack or len(self.arrays) > 1
@@ -46,6 +49,11 @@ class Source:
             )
         return False
 
+    def _are_whole_recordings(self, model: Features) -> bool:
+        """Whether the arrays have the axis already that stacking would add."""
+        ranks = {len(array.header.shape) for array in self.arrays}
+        return self.reading.select is None and ranks == {len(model.input_dims)}
+
     @cached_property
     def runs(self) -> tuple[Run, ...]:
         self.check_confounds()
@@ -54,15 +62,22 @@ class Source:
         return tuple(map(self.run, self.arrays))
 
     def check_confounds(self) -> None:
-        if isinstance(self.reading.confounds, Named) and len(self.arrays) > 1 and not self.stacked:
+        several = self.batches is not None or (len(self.arrays) > 1 and not self.stacked)
+        if several and isinstance(self.reading.confounds, Named):
             raise UsageError("one table of confounds serves one input: name each input's with {dir} and {stem}")
 
     @property
     def files(self) -> list[str]:
         return [file for array in self.arrays for file in (array.header.location, *array.header.members) if file]
 
+    def with_options(self, options: Mapping[str, Any]) -> "Source":
+        reading = with_options(self.reading, options)
+        if self.patterns and (reading.dataset, reading.raw) != (self.reading.dataset, self.reading.raw):
+            raise UsageError("dataset and raw choose what is opened, and this Source is open: give its paths instead")
+        return replace(self, reading=reading)
+
     def run(self, array: Array, frames: Sequence[Array] = ()) -> Run:
-        reading = replace(self.reading, stack=True) if frames else self.reading
+        reading = self.reading if self.reading.stack == bool(frames) else replace(self.reading, stack=bool(frames))
         view = View(array, picks_of(array.header, reading.select))
         return open_run(view, reading, self.model, locations(frames))
 
@@ -79,23 +94,24 @@ class Source:
     def are_flat(self) -> bool:
         """Whether the arrays are plain (samples, features) tables, for a model of inputs with more axes."""
         model, reading = self.model, self.reading
-        if not model or len(model.input_dims) == 2 or reading.stack or reading.period or reading.bin:
+        if not model or len(model.input_dims) == 2 or reading.period or reading.bin:
             return False
-        return all(array.header.shape[1:] == (model.size,) for array in self.arrays)
+
+        def is_table(header: Header) -> bool:
+            may_be_a_frame = header.location or header.shape == model.shape or model.time in model.dims
+            if header.shape[1:] != (model.size,) or (reading.stack and may_be_a_frame):
+                return False
+            return named_time(header.axes, header.time) in (None, _flat_time(model))
+
+        return all(is_table(array.header) for array in self.arrays)
 
     def as_flat(self) -> "Source":
-        model = self.model
-        assert model is not None
-        time = 1 if model.dims == (model.time,) else 0
-        if (
-            self.reading.per_run
-            and time == 0
-            and (model.time in model.dims or len(model.input_dims) > len(model.dims) + 1)
-        ):
+        assert self.model
+        time = _flat_time(self.model)
+        if time is None and self.reading.per_run:
             raise DataError("the model's steps along time need inputs with all their axes, not a flat table")
-        reading = replace(
-            self.reading, select=None, time=time, samples=(0,), features=None, mask=None, feature_weights=None
-        )
+        shapeless = replace(self.reading, stack=False, select=None, mask=None, feature_weights=None)
+        reading = replace(shapeless, time=time, samples=(0,), features=None)
         return Source(reading, self.arrays, self.patterns, flat=True)
 
     def of_batch(self, batch: Any) -> "Source":
@@ -112,12 +128,19 @@ class Source:
         return f"<streampca.Source {first.header.name}{more}: samples {samples}; features {features}>"
 
 
+def _flat_time(model: Features) -> int | None:
+    """The axis of a flat table that is time and nothing else."""
+    if model.dims == (model.time,):
+        return 1
+    return 0 if [dim for dim in model.input_dims if dim not in model.dims] == [model.time] else None
+
+
 def open(inputs: Any, **options: Any) -> Source:
     """Inputs with the options by which they are read: see docs/input.md. Reads the headers, and no data."""
-    if isinstance(inputs, Source):
-        source = replace(inputs, reading=with_options(inputs.reading, options))
-    else:
-        source = resolve(inputs, with_options(PLAIN, options))
+    source = (
+        inputs.with_options(options) if isinstance(inputs, Source) else resolve(inputs, with_options(PLAIN, options))
+    )
+    source.check_confounds()
     if source.batches is None:
         source.matrix()
     return source

@@ -62,12 +62,13 @@ def _equal(first: NDArray[Any] | None, second: NDArray[Any] | None) -> bool:
 
 def without_absent(run: Run, absent: NDArray[np.bool_] | None) -> Run:
     """`run` less the series that were missing throughout the first run, as far as its axes are the same."""
-    if absent is None or absent.ndim != len(run.shape):
+    if absent is None or absent.ndim != len(run.shape) or absent.shape[run.axes.time or 0] > 1:
         return run
-    parts = overlays.separate(~absent, run.axes)
-    return run.keeping(
-        *(p if all(a in (1, b) for a, b in zip(p.shape, run.shape, strict=True)) else None for p in parts)
-    )
+
+    def if_it_fits(kept: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
+        return kept if all(size in (1, own) for size, own in zip(kept.shape, run.shape, strict=True)) else None
+
+    return run.keeping(*map(if_it_fits, overlays.separate(~absent, run.axes)))
 
 
 def adopting(run: Run, features: Features, *, weighted: bool) -> Run:
@@ -151,8 +152,10 @@ class Matrix:
             return self
         shape = self.joined.shape
         try:
+            if np.iscomplexobj(sample_weight):
+                raise TypeError("they are complex")
             weights = np.asarray(sample_weight, np.float64)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"sample_weight must be numbers: {error}") from None
         if weights.shape not in (shape, (math.prod(shape),), ()):
             raise UsageError(
@@ -167,6 +170,33 @@ class Matrix:
             own = run.spread(own, run.axes.samples)
             runs.append(replace(run, sample_weights=own).keeping(samples=own > 0))
         return self.having(runs)
+
+
+def _check_joins(run: Run, first: Run, along: int | None) -> None:
+    """Their samples must be the same but for time, which is the sample axis number `along` if it is one."""
+    name, sizes = run.header.name, itertools.zip_longest(run.sample_shape, first.sample_shape)
+    same_rank = len(run.sample_shape) == len(first.sample_shape)
+    if not same_rank or any(a != b for axis, (a, b) in enumerate(sizes) if axis != along):
+        raise DataError(
+            f"{name} has the shape {run.shape}, but {first.header.name} has {first.shape}: inputs may differ only in "
+            "time, where that is a sample axis. Leave it out, or name that axis with --time"
+        )
+    if first.axes.samples == (first.axes.time,):
+        return
+    if not formats.same_geometry(run.header.geometry, first.header.geometry):
+        raise DataError(
+            f"{name} lies elsewhere in space than {first.header.name} (its affine or its brain models differ): "
+            "resample the inputs to one grid first"
+        )
+    own, wanted = ([each.header.axes[axis] for axis in each.axes.samples] for each in (run, first))
+    if any(a and a != b and a in wanted for a, b in zip(own, wanted, strict=True)):
+        raise DataError(f"{name} has its sample axes in another order than {first.header.name}: transpose it first")
+    if dim := overlays.differing_coordinate(_labels_in_space(run), _labels_in_space(first)):
+        raise DataError(f"{name} has other labels along {dim} than {first.header.name}: align them first")
+
+
+def _labels_in_space(run: Run) -> dict[str, Coordinate]:
+    return overlays.coordinates(run.view, run.axes.dims, [axis for axis in run.axes.samples if axis != run.axes.time])
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,19 +217,10 @@ class Joined:
             return cls(dims, shape, 0, (0,))
         along = axes.samples.index(axes.time) if axes.time is not None and axes.time_is_sample else None
         for run in runs[1:]:
-            sizes = itertools.zip_longest(run.sample_shape, shape)
-            if len(run.sample_shape) != len(shape) or any(a != b for axis, (a, b) in enumerate(sizes) if axis != along):
-                raise DataError(
-                    f"{run.header.name} has the shape {run.shape}, but {first.header.name} has {first.shape}: inputs "
-                    "may differ only in time, where that is a sample axis. Leave it out, or name that axis with --time"
-                )
-            if axes.samples != (axes.time,) and not formats.same_geometry(run.header.geometry, first.header.geometry):
-                raise DataError(
-                    f"{run.header.name} lies elsewhere in space than {first.header.name} (its affine or its brain "
-                    "models differ): resample the inputs to one grid first"
-                )
+            _check_joins(run, first, along)
         if along is None:
-            return cls(("input", *dims), (len(runs), *shape), None, tuple(range(len(runs))))
+            leading = "input_0" if "input" in axes.dims else "input"
+            return cls((leading, *dims), (len(runs), *shape), None, tuple(range(len(runs))))
         *starts, length = itertools.accumulate((run.sample_shape[along] for run in runs), initial=0)
         return cls(dims, (*shape[:along], length, *shape[along + 1 :]), along, tuple(starts))
 
@@ -215,7 +236,7 @@ class Joined:
         first = runs[0]
         coords = overlays.coordinates(first.view, first.axes.dims, first.axes.samples)
         if self.along is None:
-            return {"input": Coordinate(np.array([run.header.name for run in runs], str)), **coords}
+            return {self.dims[0]: Coordinate(np.array([run.header.name for run in runs], str)), **coords}
         if len(runs) > 1 and (own := coords.pop(self.dims[self.along], None)):
             parts = [run.view.coordinate(run.axes.samples[self.along]) for run in runs]
             alike = [

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.boxes import Box
+from streampca.boxes import Box, whole
 from streampca.engine.fold import Engine
 from streampca.errors import DataError, UsageError
 from streampca.numerics.moments import NotFiniteError
 from streampca.numerics.worker import Worker
 from streampca.source.matrix import Matrix, features_of, without_absent
-from streampca.source.overlays import anywhere
+from streampca.source.overlays import anywhere, separate
 from streampca.source.pieces import part_of
 from streampca.source.run import Flags, Run
 from streampca.source.selection import as_range
@@ -70,9 +70,7 @@ def _counting(run: Run, box: Box, found: Flags) -> Flags:
         features = anywhere(features, run.axes.time)
     samples = run.kept_samples
     if run.steps and run.axes.time is not None and run.axes.time_is_sample:  # rows of weight 0 still enter the steps
-        samples = run.spread(run.steps.kept, (run.axes.time,)) & (
-            samples is None or samples.any(run.axes.time, keepdims=True)
-        )
+        samples = run.spread(run.steps.kept, (run.axes.time,)) & run.kept_series
     for kept in (samples, features):
         if kept is not None:
             found &= part_of(kept, box)
@@ -81,10 +79,11 @@ def _counting(run: Run, box: Box, found: Flags) -> Flags:
 
 def _place(run: Run, box: Box, found: Flags) -> str:
     """The first place that is marked, as an index into the file's own array."""
-    offsets = dict(zip(run.view.kept, np.unravel_index(found.argmax(), found.shape), strict=True))
-    starts = dict(zip(run.view.kept, (part.start for part in box), strict=True))
-    index = [as_range(pick)[starts.get(a, 0) + int(offsets.get(a, 0))] for a, pick in enumerate(run.view.picks)]
-    names = [run.axes.dims[run.view.kept.index(a)] if a in run.view.kept else f"axis {a}" for a in range(len(index))]
+    picks, offsets = run.view.picks, np.unravel_index(found.argmax(), found.shape)
+    index = [as_range(pick)[0] for pick in picks]
+    names = [name or f"axis_{axis}" for axis, name in enumerate(run.view.array.header.axes)]
+    for axis, dim, part, offset in zip(run.view.kept, run.axes.dims, box, offsets, strict=True):
+        index[axis], names[axis] = as_range(picks[axis])[part.start + int(offset)], dim
     return f"{index} ({', '.join(names)})"
 
 
@@ -107,28 +106,21 @@ def _empty_series(run: Run, engine: Engine) -> Flags:
     """The series that count and have no value at all."""
     assert run.axes.time is not None
     present = _search(run, engine, (run.axes.time,), lambda run, box, gaps: _counting(run, box, ~gaps))
-    return ~(present | _masked_series(run))
+    return ~present & run.kept_series
 
 
 def _absent_series(run: Run, engine: Engine) -> Flags | None:
+    """The whole samples and whole features that have no value. Not those that are masked, as masks may differ."""
     time = run.axes.time
     if time is None or run.shape[time] == 1 or run.header.dtype.kind != "f":
         return None
-    absent = _empty_series(run, engine)
-    if not absent.any():
-        return None
-    absent |= _masked_series(run)  # so that a whole sample or feature is absent even if a mask crosses it
-    if absent.all():
+    present = ~_empty_series(run, engine) & run.kept_series
+    if not present.any():
         raise DataError(f"{run.header.name} holds nothing but NaN or fill values")
-    return absent
-
-
-def _masked_series(run: Run) -> Flags:
-    masked = np.zeros((1,) * len(run.shape), bool)
-    for kept in (run.kept_samples, run.kept_features):
-        if kept is not None:
-            masked = masked | ~kept.any(axis=run.axes.time, keepdims=True)
-    return masked
+    samples, features = separate(present, run.axes)
+    kept_samples, kept_features = separate(run.kept_series, run.axes)
+    absent: Flags = (kept_samples & ~samples) | (kept_features & ~features)
+    return absent if absent.any() else None
 
 
 def _refuse_gaps(run: Run, box: Box, gaps: Flags) -> Flags:
@@ -148,7 +140,7 @@ def _without_gaps(run: Run, engine: Engine) -> Run:
         return run
     if run.reading.missing == "mean":
         if (empty := _empty_series(run, engine)).any():
-            place = _place(run, tuple(slice(0, size) for size in run.shape), empty)
+            place = _place(run, whole(run.shape), empty)
             raise DataError(f"{name}: the series that starts at {place} has no value, and so no mean: mask it")
         return run
     dropped = _search(run, engine, run.axes.features, _counting)

@@ -4,8 +4,10 @@ import dataclasses
 import math
 import numbers
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from streampca.errors import UsageError
 from streampca.model import Axis, Reading, check_choice, is_whole
@@ -33,7 +35,7 @@ def with_options(reading: Reading, options: Mapping[str, Any]) -> Reading:
 def _parse(name: str, value: Any) -> Any:
     match name:
         case "dataset" | "raw":
-            if not isinstance(value, str):
+            if not isinstance(value, str) or not value.isprintable():
                 raise UsageError(f"{name} must be text, not {value!r}")
         case "select":
             parse_select(value)
@@ -88,7 +90,11 @@ def _axis(name: str, value: object) -> Axis:
 
 
 def _axes(name: str, value: object) -> tuple[Axis, ...]:
-    listed = value.split(",") if isinstance(value, str) else list(value) if isinstance(value, Iterable) else [value]
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if isinstance(value, str):
+        value = value.split(",")
+    listed = value if isinstance(value, list | tuple | range | set) else [value]
     if not listed:
         raise UsageError(f"{name} needs at least one axis")
     return tuple(_axis(name, axis) for axis in listed)

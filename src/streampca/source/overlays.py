@@ -1,5 +1,6 @@
 """Masks, feature weights and confounds: loading them, and laying them over an input's axes."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from streampca import formats
 from streampca.boxes import Shape, whole
 from streampca.engine.budget import available_memory, format_size
-from streampca.errors import BudgetError, DataError, UsageError
+from streampca.errors import BudgetError, DataError, StreamPCAError, UsageError
 from streampca.model import Coordinate, Named
 from streampca.source.axes import Axes
 from streampca.source.selection import View, as_index
@@ -30,6 +31,8 @@ _DOUBLE_ENDINGS = (
 
 def remember(option: str, given: Any) -> Named | str:
     """The values, or a path that differs from input to input."""
+    if isinstance(given, str) and (not given or "\0" in given):
+        raise UsageError(f"{option} must be an array or a path, not {given!r}")
     if isinstance(given, str) and any(mark in given for mark in _PLACEHOLDERS):
         return given if given.startswith("{dir}") else os.path.abspath(os.path.expanduser(given))
     return given if isinstance(given, Named) else _load(option, given)
@@ -47,14 +50,25 @@ def for_input(option: str, overlay: Named | str, header: formats.Header) -> Name
 
 
 def _load(option: str, given: Any) -> Named:
+    try:
+        return _read(option, given)
+    except UsageError as error:  # it asks for `dataset` or `raw`, which choose only the input's own array
+        raise UsageError(f"{option}: {error} (not possible for this option: save it in a file of its own)") from None
+    except StreamPCAError as error:
+        raise type(error)(f"{option}: {error}") from None
+
+
+def _read(option: str, given: Any) -> Named:
     if isinstance(given, str) and option == "confounds" and not given.lower().endswith(".npy"):
         from streampca.formats.table import read_table
 
         return Named(read_table(os.path.expanduser(given)))
     array = formats.open_path(os.path.expanduser(given)) if isinstance(given, str) else formats.wrap(given)
     header = array.header
-    if (size := 8 * float(np.prod(header.shape, dtype=float))) > available_memory() / 2:
-        raise BudgetError(f"the {option} {header.name} would take {format_size(size)} of memory: is it the right file?")
+    if not header.shape or 0 in header.shape:
+        raise DataError(f"{header.name} has the shape {header.shape}: give an array with at least one axis and value")
+    if (size := 8 * math.prod(header.shape)) > available_memory() / 2:
+        raise BudgetError(f"{header.name} would take {format_size(size)} of memory: is it the right file?")
     values = array.read(whole(header.shape), formats.allocate(header, header.shape))
     values = (values != 0) & (values == values) if option == "mask" else values.astype(np.float64)
     return Named(values, header.axes, header.geometry, coordinates(array, header.axes, range(len(header.shape))))
@@ -66,12 +80,13 @@ def coordinates(array: formats.Array, names: Sequence[str | None], axes: Sequenc
 
 def differing_coordinate(first: Mapping[str, Coordinate], second: Mapping[str, Coordinate]) -> str | None:
     """An axis that both label, with other labels."""
-    for name in first.keys() & second.keys():
+    for name in sorted(first.keys() & second.keys()):
         a, b = first[name].values, second[name].values
         if a.shape != b.shape:
             continue
         if a.dtype.kind in "iuf" and b.dtype.kind in "iuf" and "f" in (a.dtype.kind, b.dtype.kind):
-            if not np.allclose(a, b, rtol=1e-6, atol=0, equal_nan=True):  # one may have been saved as float32
+            # One may have been saved as float32, and a 0 that was computed may not be quite 0.
+            if not np.allclose(a, b, rtol=1e-6, atol=1e-12 * np.abs(a[np.isfinite(a)]).max(initial=0), equal_nan=True):
                 return name
         elif not np.array_equal(a, b):
             return name
@@ -84,26 +99,16 @@ def lay_over(option: str, overlay: Named, view: View, axes: Axes, over: Shape, s
     It may also have the shape that those axes had before `select`.
     """
     inner: formats.Array = view
-    laid = _broadcast(overlay, axes.dims, over, shape)
     names: Sequence[str | None] = axes.dims
+    laid = _broadcast(overlay, names, over, shape)
     if laid is None and view.header is not view.array.header:
-        inner, before = view.array, view.array.header
-        names = [
-            axes.dims[view.kept.index(axis)] if axis in view.kept else name for axis, name in enumerate(before.axes)
-        ]
-        wider = tuple(axis for axis in range(len(names)) if axis not in view.kept or view.kept.index(axis) in over)
-        laid = _broadcast(
-            overlay, names, tuple(axis for axis in wider if axis != before.time or axis in view.kept), before.shape
-        )
-        if laid is not None:
-            picks = zip(as_index(view.picks), laid.shape, strict=True)
-            laid = laid[
-                tuple(pick if size > 1 else slice(None) if isinstance(pick, slice) else 0 for pick, size in picks)
-            ]
+        inner, names = view.array, _names_before_select(view, axes)
+        laid = _cut_like_the_input(overlay, view, names, over)
     if laid is None or any(size not in (1, wanted) for size, wanted in zip(laid.shape, shape, strict=True)):
+        own = f" and the axes {', '.join(map(str, overlay.dims))}" if any(overlay.dims) else ""
         raise DataError(
-            f"the {option} has the shape {overlay.values.shape}, which does not fit these axes of {view.header.name}: "
-            f"{axes.describe(over, shape)}. Give one of that shape"
+            f"the {option} has the shape {overlay.values.shape}{own}, which does not fit these axes of "
+            f"{view.header.name}: {axes.describe(over, shape)}. Give one with those axes"
         )
     if not any(formats.same_geometry(overlay.geometry, array.header.geometry) for array in (view, view.array)):
         raise DataError(f"the {option} lies elsewhere in space than {view.header.name}: resample it to that grid")
@@ -114,19 +119,38 @@ def lay_over(option: str, overlay: Named, view: View, axes: Axes, over: Shape, s
     return laid
 
 
+def _names_before_select(view: View, axes: Axes) -> list[str | None]:
+    kept = dict(zip(view.kept, axes.dims, strict=True))
+    return [kept.get(axis, name) for axis, name in enumerate(view.array.header.axes)]
+
+
+def _cut_like_the_input(overlay: Named, view: View, names: Sequence[str | None], over: Shape) -> NDArray[Any] | None:
+    """For an overlay with the sizes before `select`, with or without the axes that it drops."""
+    before = view.array.header
+    kept = [view.kept[axis] for axis in over]
+    dropped = [axis for axis in range(len(names)) if axis not in view.kept and axis != before.time]
+    for places in (kept, sorted(kept + dropped)):
+        if (laid := _broadcast(overlay, names, tuple(places), before.shape)) is not None:
+            spanning = (slice(None) if isinstance(pick, range) else 0 for pick in view.picks)
+            index = zip(as_index(view.picks), spanning, laid.shape, strict=True)
+            return laid[tuple(pick if size > 1 else everything for pick, everything, size in index)]
+    return None
+
+
 def _broadcast(overlay: Named, names: Sequence[str | None], over: Shape, shape: Shape) -> NDArray[Any] | None:
     values = overlay.values
     long = [axis for axis, size in enumerate(values.shape) if size > 1]
-    by_name = {names[axis]: axis for axis in over if names[axis]}
     own = [overlay.dims[axis] if overlay.dims else None for axis in long]
-    if len(by_name.keys() & own) == len(own):
-        places = [by_name[name] for name in own]
+    named = [names.index(name) if name and name in names else None for name in own]
+    if None not in named and len(set(named)) == len(named):
+        places = [place for place in named if place is not None]
     elif values.ndim - long[0] <= len(over):
         places = [over[axis - values.ndim] for axis in long]
     else:
         return None
-    if any(values.shape[axis] != shape[place] for axis, place in zip(long, places, strict=True)):
-        return None
+    for axis, place, by_name in zip(long, places, named, strict=True):
+        if place not in over or by_name not in (None, place) or values.shape[axis] != shape[place]:
+            return None
     ordered = values.squeeze().transpose(np.argsort(places))
     return ordered.reshape([size if axis in places else 1 for axis, size in enumerate(shape)])
 

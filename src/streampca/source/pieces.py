@@ -1,5 +1,6 @@
 """From a box of a run's values to a piece of the matrix."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -35,7 +36,7 @@ def as_matrix(values: NDArray[Any], run: Run) -> NDArray[Any]:
     samples, features = run.sample_order, run.axes.features
     if values.ndim == 2:
         return values.T if samples[0] else values
-    rows = int(np.prod([values.shape[axis] for axis in samples]))
+    rows = math.prod(values.shape[axis] for axis in samples)
     if run.header.order[-1] in features:
         return values.transpose(*samples, *features).reshape(rows, -1)
     return values.transpose(*features, *samples).reshape(-1, rows).T
@@ -91,9 +92,9 @@ def make_piece(run: Run, number: int, box: Box, values: NDArray[Any], worker: Wo
     if (factors := _flat(run.feature_weights, final, run.axes.features)) is not None:
         matrix = matrix * (factors if columns is None else factors[columns])
     weights = _flat(run.sample_weights, final, run.sample_order)
-    return Piece(
-        matrix, weights if weights is None or rows is None else weights[rows], number, box, rows, None, undivided
-    )
+    if weights is not None and rows is not None:
+        weights = weights[rows]
+    return Piece(matrix, weights, number, box, rows, undivided=undivided)
 
 
 def known_sums(run: Run, box: Box) -> dict[str, Floats]:
@@ -112,6 +113,9 @@ def _along_time(
     if run.steps:
         sums = {stage: time_first(known) for stage, known in known_sums(run, box).items()}
         values = run.steps.apply(values, span, sums, worker)
-        if span.start == 0 and (divisor := run.steps.divisor(sums)) is not None:
-            undivided = int(np.count_nonzero(divisor == 0))
+        counts_them = span.start <= run.steps.kept.argmax() < span.stop  # only one piece of each series does
+        if counts_them and (divisor := run.steps.divisor(sums)) is not None and not divisor.all():
+            shape = [1 if axis == run.axes.time else size for axis, size in enumerate(shape_of(box))]
+            kept = time_first(np.broadcast_to(part_of(run.kept_series, box), shape))
+            undivided = int(np.count_nonzero((divisor == 0) & kept))
     return average(values, run.reading), undivided

@@ -79,6 +79,15 @@ class Run:
         count, kept = math.prod(self.sample_shape), self.kept_samples
         return count if kept is None else count // kept.size * int(np.count_nonzero(kept))
 
+    @cached_property
+    def kept_series(self) -> Flags:
+        """Those with a value that is not masked; of length 1 along time."""
+        series = np.ones((1,) * len(self.shape), bool)
+        for kept in (self.kept_samples, self.kept_features):
+            if kept is not None:
+                series = series & overlays.anywhere(kept, self.axes.time)
+        return series
+
     @property
     def averages(self) -> bool:
         return bool(self.reading.period or self.reading.bin)
@@ -86,7 +95,7 @@ class Run:
     @cached_property
     def steps(self) -> Steps | None:
         reading = self.reading
-        if self.header.dtype.kind != "f" and reading.missing == "mean":
+        if self.header.dtype.kind != "f" and reading.missing == "mean":  # integers have no gaps
             reading = replace(reading, missing="error")
         if not reading.per_run:
             return None
@@ -117,6 +126,8 @@ class Run:
     def keeping_times(self, kept: Flags) -> "Run":
         assert self.axes.time is not None
         run, flags = replace(self, kept_times=_both(self.kept_times, kept)), self.spread(kept, (self.axes.time,))
+        if run.kept_times is not None and run.kept_times.any():
+            _check_enough_times(run)
         return run.keeping(samples=flags) if self.axes.time_is_sample else run.keeping(features=flags)
 
 
@@ -142,7 +153,30 @@ def open_run(view: View, reading: Reading, model: Features | None = None, frames
         if not (np.isfinite(laid) | (False if run.kept_features is None else ~run.kept_features)).all():
             raise DataError("feature_weights holds NaN or infinity: give those features a number, or mask them")
         run = replace(run, feature_weights=laid)
-    return run if reading.confounds is None else replace(run, confounds=_confounds(run))
+    if reading.confounds is not None:
+        run = replace(run, confounds=_confounds(run))
+    _check_enough_times(run)
+    return run
+
+
+def _check_enough_times(run: Run) -> None:
+    """The steps must leave something of each series."""
+    reading, name = run.reading, run.header.name
+    if not (reading.normalize or reading.detrend or reading.confounds is not None):
+        return
+    assert run.steps
+    count = np.count_nonzero(run.steps.kept)
+    if count == 1:
+        raise DataError(
+            f"{name} has one time point, and the steps along time would leave nothing of it: "
+            "give whole runs, or join single time points with --stack"
+        )
+    if reading.detrend >= count - 1:
+        raise DataError(f"{name} has {count} time points, so detrend={reading.detrend} leaves nothing: lower it")
+    if run.confounds is not None and run.steps.basis.shape[1] >= count - 1:
+        raise DataError(
+            f"the {run.confounds.shape[1]} confounds of {name} explain all its {count} time points: keep fewer columns"
+        )
 
 
 def _check_steps(header: Header, axes: Axes, reading: Reading) -> None:
@@ -152,15 +186,6 @@ def _check_steps(header: Header, axes: Axes, reading: Reading) -> None:
             raise ask_for_time(header, "a mask and the steps along time need")
         return
     length = header.shape[axes.time]
-    if length == 1 and (reading.normalize or reading.detrend or reading.confounds is not None):
-        raise DataError(
-            f"{header.name} has one time point, and the steps along time would leave nothing of it: "
-            "give whole runs, or join single time points with --stack"
-        )
-    if reading.detrend >= max(1, length - 1):
-        raise DataError(
-            f"{header.name} has {length} time points, so detrend={reading.detrend} leaves nothing: lower it"
-        )
     if size and axes.time_is_sample:
         raise UsageError(f"{option} averages time points that are features: add --features time")
     if size and length % size:
@@ -215,18 +240,13 @@ def _confounds(run: Run) -> Floats:
     table = overlays.for_input("confounds", run.reading.confounds, run.header).values
     length, name = run.shape[run.axes.time], run.header.name
     before = run.view.kept[run.axes.time]
-    if table.ndim in (1, 2) and len(table) == run.view.array.header.shape[before]:
+    if table.ndim <= 2 and len(table) == run.view.array.header.shape[before]:
         table = table[run.view.picks[before]]
-    if table.ndim not in (1, 2) or len(table) != length:
+    if table.ndim > 2 or len(table) != length:
         raise DataError(
             f"the confounds have the shape {table.shape}, but {name} has {length} time points: give a row each"
         )
     table = table.reshape(length, -1)
     if np.isinf(table).any():
         raise DataError(f"the confounds of {name} hold an infinity: remove that column")
-    steps = replace(run, confounds=table).steps
-    if steps and steps.basis.shape[1] >= max(1, np.count_nonzero(steps.kept) - 1):
-        raise DataError(
-            f"the {table.shape[1]} confounds of {name} explain all its {length} time points: keep fewer columns"
-        )
     return table

@@ -51,6 +51,7 @@ def picks_of(header: Header, select: str | None) -> tuple[Pick, ...]:
         raise DataError(f"{where} is out of range") from None
     if any(isinstance(pick, range) and not pick for pick in picks):
         raise DataError(f"{where} leaves nothing")
+    # A single point has no step, however large a one was given.
     return tuple(range(pick[0], pick[0] + 1) if isinstance(pick, range) and len(pick) == 1 else pick for pick in picks)
 
 
@@ -100,11 +101,8 @@ class View(Array):
         if self._is_all:
             return self.array.read(box, out)
         if self._stride == 1:
-            read_into(
-                self.array,
-                self._cover(box),
-                out[tuple(slice(None) if isinstance(p, range) else None for p in self.picks)],
-            )
+            with_dropped_axes = tuple(slice(None) if isinstance(pick, range) else None for pick in self.picks)
+            read_into(self.array, self._cover(box), out[with_dropped_axes])
             return out
         header = self.header
         tile = grow(header.chunks, header.shape, header.order, _COVER_BYTES // header.dtype.itemsize // self._stride)

@@ -16,7 +16,8 @@ from streampca.numerics.moments import subtract
 from streampca.numerics.worker import Floats, Worker
 from streampca.source.options import dark_level
 
-_ROUNDING = 1e-24  # what a regression leaves of a series that it explains entirely, as a share of its squares
+_ROUNDING = 1e-24  # what is left of a series that its mean or a regression explains, as a share of its squares
+_CANCELLED = 1e-14  # what rounding leaves of a mean of zero, as a share of the terms that cancel
 
 
 def regressors(kept: NDArray[np.bool_], order: int, confounds: Floats | None) -> Floats:
@@ -105,13 +106,18 @@ class Steps:
         return level
 
     def divisor(self, sums: Mapping[str, Floats]) -> Floats | None:
+        """What `normalize` divides each series by; exactly 0 where only rounding is left."""
         if self.reading.normalize in (None, "demean"):
             return None
+        level, count = self._level(sums), np.count_nonzero(self.kept)
         if self.reading.normalize != "zscore":
-            return self._level(sums) + (sums.get("anchor", 0) - dark_level(self.reading.normalize))
+            baseline = level + (sums.get("anchor", 0) - dark_level(self.reading.normalize))
+            return np.where(np.abs(baseline) < _CANCELLED * np.abs(level), 0, baseline)
         explained = np.square(sums["trend"]).sum(axis=0) if "trend" in sums else 0
-        spread = np.where(sums["spread"] <= _ROUNDING * explained, 0, sums["spread"])
-        deviation: Floats = np.sqrt(spread / np.count_nonzero(self.kept)) + 0 * spread  # an overflow must show as NaN
+        if "anchor" in sums:  # a series that starts with a gap has none, so its mean is rounded
+            explained = explained + count * np.square(level)
+        spread = np.where(sums["spread"] < _ROUNDING * explained, 0, sums["spread"])
+        deviation: Floats = np.sqrt(spread / count) + 0 * spread  # an overflow must show as NaN
         return deviation
 
 

@@ -18,6 +18,11 @@ _WATCHED_VALUES = 1 << 17
 _WATCHED_ROWS = 32
 
 
+def _energies(piece: Piece) -> Floats:
+    squares: Floats = np.einsum("ij,ij->i", piece.values, piece.values)
+    return squares if piece.weights is None else squares * piece.weights
+
+
 @dataclass
 class Tally:
     checksums: Sums = field(default_factory=Sums)
@@ -29,7 +34,9 @@ class Tally:
     row_ranges: Floats = field(default_factory=lambda: np.empty((2, 0)))
     """Each row's lowest value, negated, and its highest, where blocks are columns."""
     row_energies: Floats = field(default_factory=lambda: np.empty(0))
-    """The largest few sums of squares of a row."""
+    """The largest few sums of squares of a row, where blocks are rows."""
+    row_squares: Sums = field(default_factory=Sums)
+    """Each row's sum of squares, where blocks are columns."""
 
     def see_tile(self, matrix: Matrix, run: int, box: Box, values: NDArray[Any]) -> None:
         header = matrix.runs[run].header
@@ -42,23 +49,27 @@ class Tally:
             self._compare_runs(matrix, piece)
         if run.axes.features != (run.axes.time,):
             return
-        values = piece.values
+        values, is_dff = piece.values, (run.reading.normalize or "").startswith("dff")
         if piece.columns is not None:
             self._widen(np.stack([-values.min(axis=1).astype(np.float64), values.max(axis=1)]))
+            if is_dff:
+                self.row_squares.add(0, _energies(piece))
             return
         suspects = values[(values[:, 0] == values[:, -1]) & (values[:, 0] == values[:, values.shape[1] // 2])]
         self.constant_rows += int(np.count_nonzero((suspects == suspects[:, :1]).all(axis=1)))
-        if (run.reading.normalize or "").startswith("dff"):
-            self._rank(np.einsum("ij,ij->i", values, values))
+        if is_dff:
+            self._rank(_energies(piece))
 
     def _compare_runs(self, matrix: Matrix, piece: Piece) -> None:
         step = -(-matrix.columns // max(1, min(1024, _WATCHED_VALUES // len(matrix.runs))))
+        own: slice | NDArray[np.intp]
+        slots: slice | NDArray[np.intp]
         if piece.columns is None:
             parts, own, slots = [(piece.run, piece.values)], slice(None, None, step), slice(None)
         else:
             parts = list(enumerate(np.split(piece.values, np.cumsum([run.rows for run in matrix.runs[:-1]]))))
-            own = np.flatnonzero(piece.columns % step == 0)  # type: ignore[assignment]
-            slots = piece.columns[own] // step  # type: ignore[assignment]
+            own = np.flatnonzero(piece.columns % step == 0)
+            slots = piece.columns[own] // step
         for run, values in parts:
             seen = values[:: max(1, len(values) // _WATCHED_ROWS), own].astype(np.float64)
             sums = self.by_run.arrays.setdefault(run, np.zeros((3, -(-matrix.columns // step))))
@@ -76,6 +87,7 @@ class Tally:
     def merge(self, other: "Tally", worker: Worker) -> None:
         self.checksums.merge(other.checksums, worker)
         self.by_run.merge(other.by_run, worker)
+        self.row_squares.merge(other.row_squares, worker)
         self.undivided += other.undivided
         self.constant_rows += other.constant_rows
         self._widen(other.row_ranges)
@@ -84,6 +96,10 @@ class Tally:
     def constant_series(self) -> int:
         """Where time is the features."""
         return self.constant_rows + int(np.count_nonzero(-self.row_ranges[0] == self.row_ranges[1]))
+
+    def series_energies(self) -> Floats:
+        """Sums of squares of series, among them the largest few, where time is the features under `dff`."""
+        return self.row_squares.arrays.get(0, self.row_energies)
 
     def share_between_runs(self) -> float:
         """An estimate of how much of the variance lies between the runs' means."""

@@ -1,0 +1,46 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from streampca.fitting import applying
+from streampca.solvers import planner
+from streampca.source import tiles
+from streampca.source.arrangement import arrange
+from streampca.source.selection import View
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def cut(monkeypatch):
+    """Call it to have small data cut into blocks, staged and shared among threads as large data would be."""
+
+    def cut(staging="none", lines=5, threads=1):
+        def finely(matrix, demand, engine):
+            return replace(
+                arrange(matrix, demand, engine),
+                staging=staging,
+                staging_values=100,
+                lines=lines,
+                tile_lines=2 * lines,
+                task_tiles=(2, 1),
+                threads=threads,
+                shared=threads == 1,
+            )
+
+        monkeypatch.setattr(planner, "arrange", finely)
+        monkeypatch.setattr(applying, "arrange", finely)
+        monkeypatch.setattr(tiles, "TILE_BYTES", 2000)
+        monkeypatch.setattr(tiles, "_PART_VALUES", 100)
+
+    return cut
+
+
+@pytest.fixture
+def unread(monkeypatch):
+    """Call it to fail the test if any input's values are read from then on."""
+    return lambda: monkeypatch.setattr(View, "read", lambda *_: pytest.fail("the data was read"))
