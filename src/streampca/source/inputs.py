@@ -16,6 +16,7 @@ from streampca.model import Features, Named, Reading
 from streampca.source.axes import named_time
 from streampca.source.matrix import Matrix, adopting
 from streampca.source.options import PLAIN, with_options
+from streampca.source.overlays import check_path
 from streampca.source.run import Run, open_run
 from streampca.source.selection import View, picks_of
 
@@ -155,11 +156,13 @@ def resolve(data: Any, reading: Reading, model: Features | None = None) -> Sourc
     items = data if isinstance(data, list | tuple) and (not data or _is_input(data[0], reading)) else [data]
     if not items:
         raise UsageError("no input was given")
-    paths = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
+    paths = [os.fsdecode(item) for item in items if isinstance(item, str | os.PathLike)]
     if not paths:
         return Source(reading, tuple(map(formats.wrap, items)), model=model)
     if len(paths) < len(items):
         raise UsageError("give paths or arrays, not a list of both")
+    for path in paths:
+        check_path("an input", path)
     return Source(reading, open_paths(formats.expand(paths), reading), tuple(map(absolute, paths)), model=model)
 
 

@@ -1,5 +1,6 @@
 """Masks, feature weights and confounds: loading them, and laying them over an input's axes."""
 
+import contextlib
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -29,10 +30,18 @@ _DOUBLE_ENDINGS = (
 )
 
 
+def check_path(what: str, path: str) -> None:
+    """Refuses text that can name no file."""
+    with contextlib.suppress(UnicodeError):
+        if path and b"\0" not in os.fsencode(path):
+            return
+    raise UsageError(f"{what} must be an array or a path, not {path!r}")
+
+
 def remember(option: str, given: Any) -> Named | str:
     """The values, or a path that differs from input to input."""
-    if isinstance(given, str) and (not given or "\0" in given):
-        raise UsageError(f"{option} must be an array or a path, not {given!r}")
+    if isinstance(given, str):
+        check_path(option, given)
     if isinstance(given, str) and any(mark in given for mark in _PLACEHOLDERS):
         return given if given.startswith("{dir}") else os.path.abspath(os.path.expanduser(given))
     return given if isinstance(given, Named) else _load(option, given)
