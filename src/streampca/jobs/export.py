@@ -21,7 +21,7 @@ from streampca.store.guard import check_output, replacing
 from streampca.store.outputs import read_output_attrs
 
 _WRITING_BYTES = 8  # for each value: one copy as float32, and another in the format's order
-_REMEDY = ", or export fewer components"
+_CIFTI_BYTES, _USUAL_GRAYORDINATES = 700, 100_000  # for each place, as nibabel parses and writes the brain models
 
 
 @dataclass(frozen=True)
@@ -65,15 +65,21 @@ def _components(pca: PCA, budget: Budget) -> _Maps:
     fitted = fitted_of(pca)
     features, components = fitted.features, fitted.results.components
     unmasking = 0 if features.mask is None else components.itemsize
-    size = fitted.nbytes + len(components) * features.size * (unmasking + _WRITING_BYTES)
-    budget.check(f"exporting {len(components)} maps", size, _REMEDY)
+    held = fitted.nbytes + len(components) * features.size * unmasking
+    _check_room(budget, held, len(components), features.size, features.geometry)
     return _Maps(features.shaped(components), features.dims, features.time, features.geometry, fitted.files)
 
 
 def _scores(path: str, attrs: Any, budget: Budget) -> _Maps:
     array = open_path(path, dataset="scores")
     header = array.header
-    size = math.prod(header.shape) * (header.dtype.itemsize + _WRITING_BYTES) + header.read_memory
-    budget.check(f"exporting {header.shape[-1]} maps", size, _REMEDY)
+    held = math.prod(header.shape) * header.dtype.itemsize + header.read_memory
+    _check_room(budget, held, header.shape[-1], math.prod(header.shape[:-1]), attrs["geometry"])
     values = array.read(whole(header.shape), allocate(header, header.shape))
     return _Maps(np.moveaxis(values, -1, 0), attrs["dims"], attrs["time"], attrs["geometry"])
+
+
+def _check_room(budget: Budget, held: int, maps: int, places: int, geometry: Geometry) -> None:
+    # Parcels, and a selection, still carry the places of a whole brain.
+    brain_models = _CIFTI_BYTES * max(places, _USUAL_GRAYORDINATES) if "cifti" in geometry else 0
+    budget.check(f"exporting {maps} maps", held + maps * places * _WRITING_BYTES + brain_models, ", or fit a smaller k")
