@@ -60,4 +60,6 @@ def test_a_recording_of_the_user_is_never_replaced(tmp_path):
         file["mine"] = [1]
     with pytest.raises(OutputExistsError, match="did not write"):
         streampca.demo(tmp_path, overwrite=True)
+    with pytest.raises(OutputExistsError, match="is a file"):
+        streampca.demo(tmp_path / "synthetic-fish.h5", overwrite=True)
     assert [path.name for path in tmp_path.iterdir()] == ["synthetic-fish.h5"]

@@ -101,7 +101,7 @@ def polar(pca: PCA, of_components: Layers, of_scores: Layers | None) -> Panel | 
         f"The hue is the angle of ({names[0]}, {names[1]}) and the brightness its length, so points of one colour "
         f"behave alike. Black is {black}."
     )
-    if pca.explained_variance_[0] > 50 * pca.explained_variance_[1] and not fitted_of(pca).reading.normalize:
+    if pca.explained_variance_[0] > 40 * pca.explained_variance_[1] and not fitted_of(pca).reading.normalize:
         caption += " The first component dominates, so few hues appear: if it is only brightness, try --normalize dff."
     return Panel(f"Polar map of {names[0]} and {names[1]}", draw, montage.proportion, caption)
 

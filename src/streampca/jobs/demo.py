@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.boxes import whole
 from streampca.engine.budget import Budget
-from streampca.errors import require
+from streampca.errors import OutputExistsError, require
 from streampca.jobs import synthetic_fish
 from streampca.jobs.fit import fit
 from streampca.jobs.report import DRAWING_BYTES, report
@@ -19,7 +19,7 @@ from streampca.store.disk import AnyPath, explained, resolve
 from streampca.store.guard import check_output
 from streampca.store.outputs import create_output
 
-TITLE = f"Demo: a synthetic fish brain, shown {DIRECTIONS} directions of motion for {SECONDS} s each"
+TITLE = f"Demo: a synthetic fish brain, {DIRECTIONS} directions × {SECONDS} s"
 _COMPONENTS = 4
 _SCORES_BYTES = 20 * 10**6  # more than the report needs to read them, so that a refusal comes before any work
 
@@ -34,6 +34,8 @@ def demo(folder: AnyPath = "streampca-demo", *, overwrite: bool = False, **run: 
     """
     require("matplotlib", "plot")
     Budget.of(run.get("memory")).check("the demo", DRAWING_BYTES + _SCORES_BYTES)
+    if resolve(folder).is_file():
+        raise OutputExistsError(f"{folder} is a file, and the demo writes a folder: choose another name")
     with explained("create", folder):
         resolve(folder).mkdir(parents=True, exist_ok=True)
     paths = [Path(folder, name) for name in ("synthetic-fish.h5", "pca.zarr", "scores.zarr", "report.html")]

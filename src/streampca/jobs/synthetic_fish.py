@@ -38,7 +38,7 @@ class Region:
 _REGIONS = (
     Region(1.50, 0.028, 0.30, 0.032, -2, 165, 0, 0.6),  # spinal cord
     Region(1.18, 0.085, 0.27, 0.092, -11, 120, 25, 0.9),  # hindbrain
-    Region(0.24, 0.062, 0.16, 0.066, 8, 0, 0, 0.0),  # forebrain
+    Region(0.24, 0.062, 0.16, 0.066, 8, 95, 0, 0.35),  # forebrain
     Region(0.66, 0.040, 0.24, 0.055, 0, 20, 0, 0.5),  # midbrain floor
     Region(0.93, 0.135, 0.065, 0.145, -12, 160, 0, 0.9),  # cerebellum
     Region(0.66, 0.205, 0.20, 0.130, 24, 65, 50, 1.0),  # optic tectum
