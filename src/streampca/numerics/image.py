@@ -1,13 +1,15 @@
 """The Krylov summary: Q·YᵀY for a block of rows Q, without forming YᵀY."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streampca.numerics.moments import Moments, check_finite
-from streampca.numerics.products import Shifted
-from streampca.numerics.worker import Floats, Worker
+from streampca.numerics.moments import Moments, check_finite, exceeds_float64
+from streampca.numerics.products import Shifted, column_squares
+from streampca.numerics.worker import Floats, Worker, order_of
 
 _COLUMNS = 4096
 _FLOAT32_RANGE = (1e-12, 1e15)
@@ -35,16 +37,32 @@ class Image:
     def empty(cls, probe: Probe) -> Self:
         return cls(np.zeros(probe.double.shape), Moments.empty(0))
 
+    def add_at_random(
+        self, values: NDArray[Any], weights: Floats | None, seed: Sequence[int], worker: Worker, *, rounded: bool
+    ) -> None:
+        """Add the moments, and random combinations of the centred rows instead of the image of a block."""
+        random, (count, features) = np.random.default_rng(seed), values.shape
+        if rounded and weights is None and not exceeds_float64(values):
+            shifted = Shifted.roughly(values, axis=0)
+            rows = shifted.compute(np.float32, worker)
+            if shifted.suits_float32(squares := column_squares(rows)):
+                self._spread(random.standard_normal((count, len(self.rows)), np.float32), rows, worker)
+                self._join(shifted.moments((np.ones(count, np.float32) @ rows).astype(np.float64), squares), worker)
+                return
+        rows = worker.buffer("shifted", (count + 1, features), np.float64, order_of(values))
+        self.moments.absorb(values, weights, rows)
+        self._spread(random.standard_normal((count + 1, len(self.rows))), rows, worker)
+
     def add(self, shifted: Shifted, weights: Floats | None, probe: Probe, worker: Worker) -> None:
         if probe.single is not None:
             values = shifted.compute(np.float32, worker)
             along = self._project(values, probe.single, weights, worker)
             if _FLOAT32_RANGE[0] < np.abs(along).max() < _FLOAT32_RANGE[1]:
-                return self.spread(along, values, worker)
+                return self._spread(along, values, worker)
         values = shifted.compute(np.float64, worker)
         along = self._project(values, probe.double, weights, worker)
         check_finite(along)
-        return self.spread(along, values, worker)
+        return self._spread(along, values, worker)
 
     @staticmethod
     def _project(values: Floats, block: Floats, weights: Floats | None, worker: Worker) -> Floats:
@@ -53,7 +71,7 @@ class Image:
             along *= weights[:, None]
         return along
 
-    def spread(self, along: Floats, values: Floats, worker: Worker) -> None:
+    def _spread(self, along: Floats, values: Floats, worker: Worker) -> None:
         def add_columns(columns: slice) -> Any:
             self.rows[:, columns] += along.T @ values[:, columns]
 
@@ -61,8 +79,11 @@ class Image:
 
     def merge(self, other: "Image", worker: Worker) -> None:
         self.rows += other.rows
-        between = self.moments.merge(other.moments)
+        self._join(other.moments, worker)
+
+    def _join(self, moments: Moments, worker: Worker) -> None:
+        between = self.moments.merge(moments)
         if between.any():
             # The first pass only makes a start, which must lean towards every direction that the data has.
             push = np.random.default_rng(self.moments.rows).standard_normal((1, len(self.rows)))
-            self.spread(push, between[None], worker)
+            self._spread(push, between[None], worker)

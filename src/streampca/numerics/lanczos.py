@@ -40,11 +40,10 @@ def lanczos(apply: Operator, start: Floats, count: int, *, blocks: int, steps: i
     basis[:width] = start
     del start
     orthonormalize(basis[:width])
-    used, rounding = width, 0.0
+    used, blurs = width, np.zeros(most)  # how far rounding has moved each basis row's image
     for step in range(steps):
         newest = slice(used - width, used)
-        image, noise = apply(basis[newest])
-        rounding = max(rounding, noise)
+        image, rounding = apply(basis[newest])
         projected[newest, :used] = remove(image, basis[:used])
         following = basis[used : used + width]
         following[...] = image
@@ -62,7 +61,8 @@ def lanczos(apply: Operator, start: Floats, count: int, *, blocks: int, steps: i
         blur = drift = np.zeros(count)
         if rounding:
             # The recurrence cannot see the operator's own error: add its size, and the asymmetry that it leaves.
-            blur = 3 * rounding * np.sqrt(kept**2 @ np.square(projected[:used] / unit).sum(axis=1))
+            blurs[newest] = rounding * unit * np.linalg.norm(projected[newest] / unit, axis=1)
+            blur = 3 * np.sqrt(kept**2 @ np.square(blurs[:used] / unit))
             skew = kept @ (square - square.T) @ mixing[:width].T / unit
             drift = 5 * ROUNDOFF * top / unit + 3 * np.sqrt(np.square(skew).mean(axis=1))
         errors, met = _judge(top / unit, float(values[width - 1]) / unit, residuals + blur, drift, tolerance)
@@ -77,6 +77,7 @@ def lanczos(apply: Operator, start: Floats, count: int, *, blocks: int, steps: i
             square, coupling = mixing[:keep] @ square @ mixing[:keep].T, mixing[:keep, newest] @ coupling
             mix_in_place(mixing[:keep], basis[:used])
             basis[keep : keep + width] = following
+            blurs[:keep] = unit * np.sqrt(mixing[:keep] ** 2 @ np.square(blurs[:used] / unit))
             projected[...] = 0
             projected[:keep, :keep], projected[:keep, keep : keep + width] = square, coupling
             used = keep

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.numerics.moments import check_finite, exceeds_float64, subtract
+from streampca.numerics.moments import Moments, check_finite, exceeds_float64, subtract
 from streampca.numerics.worker import Floats, Worker, even_spans, order_of, spans
 
 Precision = Literal["float64", "exact", "rounded"]
@@ -31,7 +31,7 @@ class Shifted:
     def roughly(cls, values: NDArray[Any], axis: int) -> Self:
         """Shift by the mean of a few lines along `axis`. A constant line becomes exactly zero; integers stay whole."""
         lines = values if axis == 0 else values.T
-        sample = lines[:: max(1, len(lines) // 32)].astype(np.float64)
+        sample = lines[:: max(min(32, len(lines) // 4), len(lines) // 32, 1)].astype(np.float64)
         shift = sample[0] + (sample - sample[0]).mean(axis=0)
         return cls.by(values, shift if axis == 0 else shift[:, None])
 
@@ -50,9 +50,19 @@ class Shifted:
     def whole_numbers(self) -> bool:
         return self.values.dtype.kind != "f" and not exceeds_float64(self.values)
 
-    def vanishes(self, columns: NDArray[np.bool_]) -> bool:
-        shift = self.shift[columns] if self.shift.ndim == 1 else self.shift
-        return bool((self.values[:, columns] == shift).all())
+    def suits_float32(self, squares: Floats) -> bool:
+        """Whether columns with these sums of squares neither overflow nor underflow."""
+        if not squares.max() < _FLOAT32_SQUARES[1]:
+            return False
+        if self.whole_numbers or not (faint := squares < _FLOAT32_SQUARES[0]).any():
+            return True
+        return bool((self.values[:, faint] == (self.shift[faint] if self.shift.ndim == 1 else self.shift)).all())
+
+    def moments(self, sums: Floats, squares: Floats) -> Moments:
+        """Of the values, given the sums over each column of the shifted values and of their squares."""
+        count, anchor = len(self.values), self.values[0].astype(np.float64)
+        offset = (self.shift - anchor) + sums / count
+        return Moments(float(count), count, anchor, offset, np.maximum(squares - sums * sums / count, 0))
 
 
 def lower_tiles(size: int, threads: int) -> list[tuple[slice, slice]]:
@@ -61,7 +71,7 @@ def lower_tiles(size: int, threads: int) -> list[tuple[slice, slice]]:
     return [(a, b) for i, a in enumerate(sides) for b in sides[:i]] + [(a, a) for a in sides]
 
 
-def _column_squares(values: Floats) -> Floats:
+def column_squares(values: Floats) -> Floats:
     """Sums of 16 squares in float32, then float64: nearly as accurate as all in float64, at a fifth of the cost."""
     body = len(values) // 16 * 16
     groups, rest = values[:body].reshape(16, -1, values.shape[1]), values[body:].astype(np.float64)
@@ -87,14 +97,13 @@ class Products:
         whole_numbers = precision != "float64" and shifted.whole_numbers
         if whole_numbers or precision == "rounded":
             values = shifted.compute(np.float32, worker)
-            squares = _column_squares(values)
+            squares = column_squares(values)
             largest = float(squares.max())
             # By Cauchy-Schwarz no partial sum of a product exceeds the largest square.
             if whole_numbers and largest < _EXACT_BELOW:
                 return self.add_rows(values, worker)
             if precision == "rounded":
-                faint = squares < _FLOAT32_SQUARES[0]
-                if largest < _FLOAT32_SQUARES[1] and (whole_numbers or not faint.any() or shifted.vanishes(faint)):
+                if shifted.suits_float32(squares):
                     self.rounded = True
                     self.gap -= squares + self.matrix.diagonal()
                     sums = self.add_rows(values, worker)
@@ -106,7 +115,7 @@ class Products:
         return self.add_rows(shifted.compute(np.float64, worker), worker)
 
     def _add_exactly(self, whole_numbers: Floats, worker: Worker) -> Floats:
-        fits = _column_squares(whole_numbers).max() < _EXACT_BELOW
+        fits = column_squares(whole_numbers).max() < _EXACT_BELOW
         return self.add_rows(whole_numbers if fits else whole_numbers.astype(np.float64), worker)
 
     def add_rows(self, rows: Floats, worker: Worker, signs: Floats | None = None) -> Floats:

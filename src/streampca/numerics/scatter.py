@@ -34,10 +34,9 @@ class Scatter:
             self.products.add_rows(rows, worker)
             return
         shifted = Shifted.roughly(values, axis=0)
-        residual = self.products.add(shifted, precision, worker) / count
-        anchor = values[0].astype(np.float64)
-        part = Moments(float(count), count, anchor, (shifted.shift - anchor) + residual, np.zeros(features))
-        self._correct(np.stack([self.moments.merge(part), residual * count**0.5]), np.array([1.0, -1.0]), worker)
+        sums = self.products.add(shifted, precision, worker)
+        between = self.moments.merge(shifted.moments(sums, np.zeros(features)))
+        self._correct(np.stack([between, sums / count**0.5]), np.array([1.0, -1.0]), worker)
 
     def merge(self, other: "Scatter", worker: Worker) -> None:
         self.products.merge(other.products, worker)

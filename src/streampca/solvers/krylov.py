@@ -15,7 +15,7 @@ from streampca.numerics.image import Image, Probe
 from streampca.numerics.lanczos import Eigen, block_width, lanczos
 from streampca.numerics.moments import Moments, check_finite
 from streampca.numerics.products import Shifted
-from streampca.numerics.worker import Floats, Worker, order_of
+from streampca.numerics.worker import Floats, Worker
 from streampca.solvers import base, wide
 from streampca.solvers.base import Problem
 from streampca.source.arrangement import Demand, Side
@@ -71,16 +71,14 @@ class _Start:
 
     width: int
     features: int
+    rounded: bool
 
     def start(self) -> Image:
         return Image(np.zeros((self.width, self.features)), Moments.empty(self.features))
 
     def add(self, summary: Image, piece: Piece, worker: Worker) -> None:
-        values = piece.values
-        rows = worker.buffer("shifted", (len(values) + 1, self.features), np.float64, order_of(values))
-        summary.moments.absorb(values, piece.weights, rows)
-        random = np.random.default_rng([piece.run, *(part.start for part in piece.box)])
-        summary.spread(random.standard_normal((len(rows), self.width)), rows, worker)
+        seed = [piece.run, *(part.start for part in piece.box)]
+        summary.add_at_random(piece.values, piece.weights, seed, worker, rounded=self.rounded)
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,8 @@ def _step(reader: Reader, kernel: _RowStep | _ColumnStep) -> Floats:
 def _over_rows(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
     settings, matrix = problem.settings, problem.matrix
     width = min(block_width(problem.count), matrix.columns)
-    opening = reader.fold(_Start(width, matrix.columns), Image, "means", f"start {width}")
+    kernel = _Start(width, matrix.columns, problem.may_round(40 * width))
+    opening = reader.fold(kernel, Image, "means", repr(kernel))
     moments, start = opening.moments, [opening.rows]
     del opening
     scale, root = settings.scale(moments), math.sqrt(moments.weight)
