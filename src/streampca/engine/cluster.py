@@ -3,18 +3,30 @@
 import collections
 import contextlib
 import copy
-import pickle
+import logging
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from streampca.engine import threads
 from streampca.engine.blas import blas_threads
 from streampca.engine.work import S, Work, run_task
-from streampca.errors import DataError, UsageError, require
+from streampca.errors import DataError, StreamPCAError, UsageError, require
+from streampca.formats.remote import public
+from streampca.numerics.moments import NotFiniteError
 from streampca.numerics.worker import Worker, spans
 
+if TYPE_CHECKING:
+    from streampca.engine.parcel import Parcel
+
+_log = logging.getLogger("streampca")
 _FAN_IN = 4
+_EXPECTED = (StreamPCAError, NotFiniteError)
 
 
 @contextlib.contextmanager
@@ -22,89 +34,166 @@ def connected(client: Any) -> Iterator[Any]:
     """The client itself, or one for a scheduler's address that is closed afterwards."""
     distributed = require("distributed", "cluster")
     if isinstance(client, distributed.Client):
+        if client.asynchronous or client.status != "running":
+            raise UsageError("the client is closed or asynchronous: give a running, blocking one")
         yield client
         return
-    if not isinstance(client, str):
-        raise UsageError(f"client must be a dask.distributed client or a scheduler's address, not {client!r}")
+    if not isinstance(client, str) or not client:
+        given = repr(client) if isinstance(client, str) else f"of type {type(client).__name__}"
+        raise UsageError(f"client must be a dask.distributed client or a scheduler's address, not {given}")
+    # Dask's own words are left out: they quote the address, whatever secret it holds.
+    name = public(client) if "://" in client else public(f"tcp://{client}")
     try:
         own = distributed.Client(client, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise DataError(f"cannot reach the scheduler at {client}: {error}. Is it running?") from error
+    except OSError:
+        raise DataError(f"cannot reach the scheduler at {name}: check the address, and that it is running") from None
+    except (ValueError, TypeError):
+        raise UsageError(
+            f"cannot use {name} as a scheduler's address: give tcp://HOST:PORT, or tls:// with Dask's TLS settings"
+        ) from None
     with own:
         yield own
 
 
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    """Dask's reports of a failing cluster, as one message."""
+    distributed = require("distributed", "cluster")
+    try:
+        yield
+    except distributed.KilledWorker as error:
+        raise DataError("workers keep dying on one task: give them more memory, or lower --memory") from error
+    except (CancelledError, distributed.comm.CommClosedError, distributed.client.ClosedClientError) as error:
+        raise DataError("the scheduler has gone, or has cancelled this job: run again once it is back") from error
+
+
 def describe(client: Any) -> tuple[int, int, int | None]:
     """The cluster's threads in all, the most in one process, and the smallest memory limit of a process."""
-    client.wait_for_workers(1)
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    threads = [worker["nthreads"] for worker in workers] or [1]
+    with _explained():
+        if not client.nthreads():
+            _log.warning("the scheduler has no worker yet: waiting for one")
+            client.wait_for_workers(1)
+        workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"].values()
+    counts = [worker["nthreads"] for worker in workers] or [1]
     limits = [worker["memory_limit"] for worker in workers if worker.get("memory_limit")]
-    return sum(threads), max(threads), min(limits, default=None)
+    return sum(counts), max(counts), min(limits, default=None)
 
 
-class _Parcel:
-    """Work that Dask moves without looking inside it, and a worker unpacks once."""
+@dataclass(frozen=True)
+class _Failure:
+    """An error as a task's result. Raised, it would be logged with a traceback, and overtake errors before it."""
 
-    def __init__(self, work: Work[Any]) -> None:
-        self._pickled: bytes = require("cloudpickle", "cluster").dumps(work)
-
-    def __getstate__(self) -> dict[str, bytes]:
-        return {"_pickled": self._pickled}
-
-    def __sizeof__(self) -> int:
-        return len(self._pickled)
-
-    def unpack(self) -> Work[Any]:
-        if "_work" not in vars(self):
-            self._work: Work[Any] = pickle.loads(self._pickled)
-        return self._work
+    kind: type[Exception]
+    message: str
+    block: int = 0
 
 
-def _deliver(parcel: _Parcel) -> _Parcel:
+def _deliver(parcel: "Parcel") -> "Parcel":
     return parcel
 
 
-def _run(parcel: _Parcel, start: int, stop: int) -> Any:
-    with blas_threads(1):
-        return run_task(parcel.unpack(), range(start, stop), Worker(), lambda block: None)
+def _run(blocks: range, parcel: "Parcel") -> Any:
+    failures: list[_Failure] = vars(parcel).setdefault("failures", [])  # of this pass, on this worker
+    if earlier := [failure for failure in failures if failure.block < blocks.start]:
+        return earlier[0]
+    try:
+        with blas_threads(1):
+            return run_task(parcel.unpack(), blocks, Worker(), lambda block: None)
+    except _EXPECTED as error:
+        failures.append(failure := _Failure(type(error), str(error), blocks.start))
+        return failure
 
 
-def _merge(first: S, *others: S) -> S:
+def _merge(*parts: Any) -> Any:
+    if failures := [part for part in parts if isinstance(part, _Failure)]:
+        return failures[0]
     # Dask may run a task again after a worker dies, so its inputs must stay as they are.
-    total = copy.deepcopy(first)
-    with blas_threads(1):
-        for other in others:
-            total.merge(other, Worker())
+    total = copy.deepcopy(parts[0])
+    try:
+        with blas_threads(1), np.errstate(all="ignore"):  # kernels check their own results
+            for other in parts[1:]:
+                total.merge(other, Worker())
+    except _EXPECTED as error:
+        return _Failure(type(error), str(error))
     return total
 
 
-def summaries(
-    work: Work[S], tasks: Sequence[range], client: Any, lanes: int, done: Callable[[int], None]
-) -> Iterator[tuple[S, int]]:
-    """The summary of each wave of tasks, in order. Two waves are under way at most, however many blocks there are."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        # A task, unlike scattered data, is made again when the worker that held it dies.
-        parcel = client.submit(_deliver, _Parcel(work), key=f"streampca-work-{uuid.uuid4().hex}")
-    waves: collections.deque[tuple[Any, range]] = collections.deque()
+class _Waves:
+    """Stretches of one pass's tasks that are under way, each ending in one summary."""
 
-    def finish() -> tuple[S, int]:
-        future, blocks = waves.popleft()
-        try:
-            summary = future.result()
-        except require("distributed", "cluster").KilledWorker as error:
-            raise DataError("workers keep dying on one task: give them more memory, or lower --memory") from error
+    def __init__(self, client: Any, parcel: "Parcel") -> None:
+        self._client, self._token, self._submitted = client, uuid.uuid4().hex, 0
+        self.waiting: collections.deque[tuple[Any, range]] = collections.deque()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            # A task, unlike scattered data, is made again when the worker that held it dies.
+            self._parcel = client.submit(_deliver, parcel, key=(f"streampca-work-{self._token}", 0))
+
+    def submit(self, tasks: Sequence[range], seats: Sequence[str]) -> None:
+        client, first = self._client, self._submitted
+        self._submitted += len(tasks)
+        keys = [(f"streampca-blocks-{self._token}", task.start) for task in tasks]
+        if self._submitted > 2 * len(seats):
+            level = client.map(_run, tasks, [self._parcel] * len(tasks), key=keys, priority=-first)
+        else:  # Dask spreads only many tasks by itself. It would send these few to the worker that has the parcel.
+            level = [
+                client.submit(_run, task, self._parcel, key=key, workers=[seat], allow_other_workers=True)
+                for task, key, seat in zip(tasks, keys, [*seats, *seats][first:], strict=False)
+            ]
+        while len(level) > 1:
+            level = [client.submit(_merge, *level[part], pure=False, priority=1) for part in spans(len(level), _FAN_IN)]
+        self.waiting.append((level.pop(), range(tasks[0].start, tasks[-1].stop)))
+
+    def finish(self, done: Callable[[int], None]) -> tuple[Any, int]:
+        """The first wave's summary, and the number of the block after it."""
+        summary = self.waiting[0][0].result()
+        blocks = self.waiting.popleft()[1]
+        if isinstance(summary, _Failure):
+            for future, _ in self.waiting:  # no task may go on writing once the caller clears up or tries again
+                future.exception()
+            raise summary.kind(summary.message)
         for block in blocks:
             done(block)
         return summary, blocks.stop
 
-    for number, wave in enumerate(spans(len(tasks), _FAN_IN * lanes)):
-        level = [client.submit(_run, parcel, t.start, t.stop, pure=False, priority=-number) for t in tasks[wave]]
-        while len(level) > 1:
-            level = [client.submit(_merge, *level[part], pure=False, priority=1) for part in spans(len(level), _FAN_IN)]
-        waves.append((level.pop(), range(tasks[wave.start].start, tasks[wave.stop - 1].stop)))
-        if len(waves) == 2:
-            yield finish()
-    while waves:
-        yield finish()
+    def close(self) -> None:
+        """Dask drops what nobody wants, but a traceback can keep these futures alive."""
+        for future in (self._parcel, *(future for future, _ in self.waiting)):
+            future.release()
+
+
+def _seats(client: Any) -> list[str]:
+    """A worker's address for each thread of the cluster, the workers taking turns."""
+    counts = client.nthreads()
+    return [address for turn in range(max(counts.values(), default=0)) for address in counts if turn < counts[address]]
+
+
+def summaries(
+    work: Work[S], tasks: Sequence[range], client: Any, lanes: int, done: Callable[[int], None], *, merged: bool = True
+) -> Iterator[tuple[S, int]]:
+    """The summary of each wave of tasks, in order, with the number of the block after it.
+
+    Two waves are under way at most, however many blocks there are. Results that `merged` would only pile up come
+    back one task at a time without it.
+    """
+    from streampca.engine.parcel import Contents, Parcel
+
+    contents = Contents(work, require("distributed", "cluster").Future)
+    if contents.is_here:
+        _log.info("the data is in this process, so this pass runs here")
+        yield from threads.summaries(work, tasks, describe(client)[1], done)
+        return
+    with _explained():
+        for future in contents.futures:  # tasks that waited for these could take every thread that might make them
+            future.exception()
+        with contextlib.closing(_Waves(client, Parcel(work, contents.paths))) as waves:
+            while tasks:
+                seats = _seats(client)
+                lanes = max(lanes, len(seats))  # workers that join are used, and one that dies changes no sum's order
+                size, most = (_FAN_IN * lanes, 2) if merged else (1, 2 * lanes)
+                waves.submit(tasks[:size], seats)
+                tasks = tasks[size:]
+                if len(waves.waiting) >= most:
+                    yield waves.finish(done)
+            while waves.waiting:
+                yield waves.finish(done)
