@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]
@@ -50,7 +51,7 @@ class Grid(Sequence[Box]):
     order: Shape = ()
     """The axes, from the one that changes least often to the one that changes most. C order by default."""
 
-    def cuts(self, axis: int) -> range:
+    def cuts(self, axis: int) -> Sequence[int]:
         """Where the tiles start along an axis; the first may start before the box."""
         part, step = self.box[axis], self.tile[axis]
         lead = (part.start + (self.phase[axis] if self.phase else 0)) % step
@@ -76,6 +77,29 @@ class Grid(Sequence[Box]):
         if self.order:
             return (self[index] for index in range(len(self)))
         return itertools.product(*([self._part(a, start) for start in self.cuts(a)] for a in range(len(self.box))))
+
+
+@dataclass(frozen=True)
+class UnevenGrid(Grid):
+    """Tiles of at most `tile`, cut at the `edges` of chunks that differ in size wherever one is within reach."""
+
+    edges: tuple[Shape, ...] = ()
+
+    @cached_property
+    def _cuts(self) -> list[list[int]]:
+        cuts = [[part.start] for part in self.box]
+        for axis, own in enumerate(cuts):
+            while own[-1] < self.box[axis].stop:
+                own.append(self._part(axis, own[-1]).stop)
+        return [own[:-1] for own in cuts]
+
+    def cuts(self, axis: int) -> Sequence[int]:
+        return self._cuts[axis]
+
+    def _part(self, axis: int, start: int) -> slice:
+        edges, reach, end = self.edges[axis], start + self.tile[axis], self.box[axis].stop
+        edge = edges[bisect.bisect_right(edges, reach) - 1]
+        return slice(start, end if reach >= end else edge if edge > start else reach)
 
 
 def locate(starts: Sequence[int], index: int) -> tuple[int, int]:

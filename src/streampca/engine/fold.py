@@ -68,17 +68,19 @@ class Engine:
 
     def gather(self, work: Work[S], label: str, take: Callable[[S], None]) -> None:
         """Hand each task's summary to `take` in this process, in order, instead of merging them."""
-        with progress.bar(work, label, 0, self.progress) as done, self._parts(work, 0, done) as parts:
+        with progress.bar(work, label, 0, self.progress) as done, self._parts(work, 0, done, merged=False) as parts:
             for part, _ in parts:
                 take(part)
 
     @contextlib.contextmanager
-    def _parts(self, work: Work[S], first: int, done: Callable[[int], None]) -> Iterator[Iterator[tuple[S, int]]]:
+    def _parts(
+        self, work: Work[S], first: int, done: Callable[[int], None], *, merged: bool = True
+    ) -> Iterator[Iterator[tuple[S, int]]]:
         tasks = [task for task in work.tasks if task.start >= first]
         if self.client is None:
             parts = threads.summaries(work, tasks, self.threads, done)
         else:
-            parts = cluster.summaries(work, tasks, self.client, self.lanes, done)
+            parts = cluster.summaries(work, tasks, self.client, self.lanes, done, merged=merged)
         with blas_threads(1), contextlib.closing(parts):  # type: ignore[type-var]
             yield parts
 

@@ -23,6 +23,8 @@ class Header:
     """Of the decoded values: a native integer or float type. Booleans are read as uint8, fill values as NaN."""
     chunks: Shape
     """What must be decoded whole to get one value. All ones where any value can be read alone."""
+    edges: tuple[Shape, ...] = ()
+    """Where chunks start along each axis, if they differ in size; `chunks` is then the largest."""
     order: Shape
     """The axes as stored, slowest first: (0, 1, ...) for C order."""
     axes: tuple[str | None, ...]

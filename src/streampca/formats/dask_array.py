@@ -31,11 +31,13 @@ class Blocks(Array):
         self._array = array
         self._edges = [[0, *itertools.accumulate(map(int, sizes))] for sizes in array.chunks]
         chunks = tuple(max(1, int(size)) for size in array.chunksize)
+        is_even = all(set(sizes[:-1]) <= {most} for sizes, most in zip(array.chunks, chunks, strict=True))
         self.header = Header(
             name=_NAME,
             shape=tuple(edges[-1] for edges in self._edges),
             dtype=dtype,
             chunks=chunks,
+            edges=() if is_even else tuple(tuple(edges[:-1]) for edges in self._edges),
             order=tuple(range(array.ndim)),
             axes=(None,) * array.ndim,
             read_cost=2e-9 + 1e-4 / (math.prod(chunks) * dtype.itemsize),
@@ -84,10 +86,16 @@ def _is_future(task: object) -> bool:
 
 
 def _fetch(future: Any) -> Any:
-    from distributed import Future, get_client
+    from distributed import get_client
 
-    # A future that was sent to a worker has lost its client.
-    return (future if future.client else Future(future.key, get_client())).result()
+    if future.client:
+        return future.result()
+    # A future that was sent to a worker has lost its client, and must be asked for again.
+    client, graph = get_client(), {future.key: future}
+    try:
+        return client.get(graph, future.key, sync=False).result(timeout=2)
+    except TimeoutError:  # it died with a worker: this way of waiting frees the thread to make it again
+        return client.get(graph, future.key)
 
 
 def wrap(array: Any) -> Array:

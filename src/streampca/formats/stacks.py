@@ -43,6 +43,7 @@ class Stack(Array):
         dtypes = {header.dtype for header in headers}
         self.header = replace(
             first,
+            edges=(),
             name=first.name if len(headers) == 1 else f"{first.name} to {headers[-1].name}",
             shape=(len(headers), *first.shape),
             dtype=np.result_type(*dtypes),

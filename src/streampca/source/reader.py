@@ -127,7 +127,9 @@ class Reader:
 
         way, on_the_spot = self.blocks.arrangement, anywhere or self.engine.client is None
         kernel = _Mapping(compute, take if on_the_spot else None)
-        work = _Pass(self.blocks, kernel, self._tasks(*way.task_tiles), way.shared, every_piece=True)
+        # Results that travel are held until their task ends, so those tasks are short.
+        sizes = way.task_tiles if on_the_spot else tuple(min(size, 4) for size in way.task_tiles)
+        work = _Pass(self.blocks, kernel, self._tasks(*sizes), way.shared, every_piece=True)
         if on_the_spot:
             self.engine.using(way.threads).fold(work, label)
         else:

@@ -10,7 +10,7 @@ from typing import Any, Generic
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.boxes import Box, Grid, Shape, grow, locate, shape_of, whole, within
+from streampca.boxes import Box, Grid, Shape, UnevenGrid, grow, locate, shape_of, whole, within
 from streampca.engine.fold import Engine
 from streampca.engine.work import S, taper
 from streampca.formats import Header, allocate
@@ -40,6 +40,8 @@ def phase_of(run: Run, tile: Shape) -> Shape:
 
 
 def grid_of(run: Run, tile: Shape, box: Box | None = None) -> Grid:
+    if run.header.edges and not run.staged:
+        return UnevenGrid(box or whole(run.shape), tile, (), run.header.order, run.header.edges)
     return Grid(box or whole(run.shape), tile, phase_of(run, tile), run.header.order)
 
 
