@@ -1,6 +1,7 @@
 """The planner, staging, and the eigensolvers that it chooses among."""
 
 import collections
+import dataclasses
 import re
 import shutil
 import tempfile
@@ -16,6 +17,7 @@ from streampca import PCA
 from streampca.engine import budget
 from streampca.formats import chunks
 from streampca.numerics import eigen
+from streampca.solvers import planner
 
 
 def claimed(folder, shape, chunk):
@@ -103,3 +105,16 @@ def test_the_default_budget_respects_a_container(tmp_path, listing, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert budget.available_memory(tmp_path) == 400_000_000
+
+
+def test_auto_leaves_krylov_once_it_sees_a_flat_spectrum(monkeypatch):
+    arrange, prices = planner.arrange, {1: 50.0, 2: 15.0, 10: 10.0}  # by passes: covariance, gram, krylov
+
+    def priced(matrix, demand, engine):
+        return dataclasses.replace(arrange(matrix, demand, engine), seconds=prices[demand.passes])
+
+    monkeypatch.setattr(planner, "arrange", priced)
+    for values, solver in [(with_spectrum("1/i", 500, 700), "krylov"), (with_spectrum("flat", 500, 700), "gram")]:
+        pca = PCA(5)
+        assert pca.plan(values).solver == "krylov" and pca.fit(values).solver_ == solver and pca.passes_ < 10
+        assert_exact(pca, values)

@@ -1,11 +1,13 @@
 """The largest eigenpairs of a symmetric matrix in memory, by whichever method is fastest in the room there is."""
 
+import contextlib
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from streampca.errors import AccuracyError
-from streampca.numerics.lanczos import Eigen, block_width, lanczos
+from streampca.numerics.lanczos import Eigen, TooSlowError, block_width, lanczos
 from streampca.numerics.worker import Floats, spans
 
 _BLOCKS = 6
@@ -91,12 +93,12 @@ def largest(symmetric: Symmetric, count: int, room: float) -> Eigen:
             )
         else:
             width = block_width(count)
-            # On a flat spectrum, give up once a direct method would have finished.
-            patience = int(methods[position + 1][1] / _step_seconds(size, width)) if methods[position + 1 :] else 5000
+            worth = methods[position + 1][1] / _step_seconds(size, width) if methods[position + 1 :] else math.inf
             start = np.random.default_rng(0).standard_normal((width, size))
-            found = lanczos(symmetric.apply, start, count, blocks=_BLOCKS, steps=patience + 1, tolerance=1e-9)
-            if found.converged:
-                return found
+            with contextlib.suppress(TooSlowError):
+                found = lanczos(symmetric.apply, start, count, blocks=_BLOCKS, steps=5000, worth=worth, tolerance=1e-9)
+                if found.converged:
+                    return found
             continue
         return Eigen(np.maximum(values[::-1][:count], 0), vectors.T[::-1][:count].copy(), np.zeros(count))
     raise AccuracyError("the eigensolver did not converge: give it more memory, so that a direct method fits")

@@ -28,11 +28,18 @@ def block_width(count: int) -> int:
     return (count + max(10, count // 4) + 8) // 8 * 8 - 1
 
 
-def lanczos(apply: Operator, start: Floats, count: int, *, blocks: int, steps: int, tolerance: float = 8e-6) -> Eigen:
+class TooSlowError(ArithmeticError):
+    """The spectrum is so flat that a direct method will be faster."""
+
+
+def lanczos(
+    apply: Operator, start: Floats, count: int, *, blocks: int, steps: int, worth: float, tolerance: float = 8e-6
+) -> Eigen:
     """Iterate from the rows `start`, holding at most `blocks` blocks, until `count` pairs meet the promise.
 
     The result is marked unconverged, and has a whole block of vectors to start again from, when `steps` run out or
     the operator's rounding is in the way. The operator's size must be at least three blocks, and so must `blocks`.
+    `worth` is how many steps another method would cost: it gives up once it expects to need more.
     """
     width, size = start.shape
     most = min(blocks, size // width) * width
@@ -71,6 +78,8 @@ def lanczos(apply: Operator, start: Floats, count: int, *, blocks: int, steps: i
         hopeless = (blur > 5 * tolerance * top / unit) | (~met & (residuals < 0.1 * blur))
         if hopeless.any() or step == steps - 1:
             break
+        if step > 2 * worth or (step in (1, 2) and _steps_left(top, values[width - 1], residuals, tolerance) > worth):
+            raise TooSlowError
 
         if used + 2 * width > most:
             keep = max(width, (most - 2 * width) * 2 // 3)
@@ -83,6 +92,14 @@ def lanczos(apply: Operator, start: Floats, count: int, *, blocks: int, steps: i
             used = keep
         used += width
     return Eigen(values[:width], mixing[:width] @ basis[:used], np.full(width, np.inf), converged=False)
+
+
+def _steps_left(values: Floats, last: float, residuals: Floats, tolerance: float) -> float:
+    """By Chebyshev's rate for the gap to the block's last value. Early on, this is close to what is seen."""
+    if last <= 1e-13 * values[0]:
+        return 0
+    digits = np.log(max(1.0, float((residuals * (values[0] / values)).max()) / tolerance))
+    return 0.8 * float(digits / np.arccosh(1 + 2 * max(1e-12, values[-1] / last - 1)))
 
 
 def _judge(values: Floats, last: float, residuals: Floats, drift: Floats, tolerance: float) -> tuple[Floats, Floats]:

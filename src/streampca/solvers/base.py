@@ -1,5 +1,6 @@
 """What every solver is given and returns, and the steps that they share."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -48,6 +49,8 @@ class Problem:
     """Of the sketch that this data will join."""
     is_all: bool = True
     """Whether no other data will join it before it is solved."""
+    patience: float = math.inf
+    """How many more of krylov's passes the next best solver would cost."""
 
     @property
     def most(self) -> int:

@@ -179,7 +179,10 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
         blocks = _basis_blocks(block, reader.planned_room)
         for rounded in (True, False) if problem.may_round(40 * width) else (False,):
             operator = _measured(apply) if rounded else lambda rows: (apply(rows, False), 0.0)
-            found = lanczos(operator, _start(starts, width, size), count, blocks=blocks, steps=_MOST_PASSES)
+            worth = problem.patience * block_width(problem.count) / width
+            found = lanczos(
+                operator, _start(starts, width, size), count, blocks=blocks, steps=_MOST_PASSES, worth=worth
+            )
             if found.converged:
                 starts.extend([found.vectors] * growing)
                 return found

@@ -102,7 +102,7 @@ def _candidates(problem: Problem, engine: Engine) -> dict[str, tuple[Demand, Arr
     settings = problem.settings
     names = [settings.solver]
     if settings.solver == "auto":
-        names = ["covariance", "gram"] + ["krylov"] * (settings.n_components not in RULES)
+        names = ["covariance", "gram"] + ["krylov"] * (settings.n_components not in RULES and problem.patience > 0)
     ways = {}
     for name in names:
         if way := _best(name, problem, engine):
@@ -111,6 +111,10 @@ def _candidates(problem: Problem, engine: Engine) -> dict[str, tuple[Demand, Arr
             if name == "covariance" and quick and way[1].bytes <= engine.budget.room:
                 break
     return ways
+
+
+def _choice(costs: Mapping[str, float]) -> str:
+    return min(costs, key=lambda solver: costs[solver] / (_PREFERENCE if solver == "covariance" else 1))
 
 
 def plan(problem: Problem, engine: Engine) -> Plan:
@@ -125,13 +129,16 @@ def plan(problem: Problem, engine: Engine) -> Plan:
     costs = {name: way.seconds for name, (_, way) in ways.items() if way.bytes <= budget.room}
     if not costs:
         raise _refusal(problem, engine, min(way.bytes for _, way in ways.values()))
-    solver, why = min(costs, key=costs.__getitem__), "the fastest that fits in the budget"
+    solver, why = _choice(costs), "the fastest that fits in the budget"
     if problem.settings.solver != "auto":
         why = "as asked"
-    elif costs.get("covariance", float("inf")) <= _PREFERENCE * costs[solver]:
-        solver, why = "covariance", f"a {matrix.columns:,} × {matrix.columns:,} matrix fits, and updates exactly"
+    elif solver == "covariance":
+        why = f"a {matrix.columns:,} × {matrix.columns:,} matrix fits, and updates exactly"
     demand, way = ways[solver]
     check_scratch(way.scratch_bytes)
+    if solver == "krylov" and len(costs) > 1:
+        del costs[solver]
+        problem = replace(problem, patience=costs[_choice(costs)] / way.seconds * demand.passes)
     return Plan(problem, solver, why, demand, way, min(budget.peak(way.bytes), budget.total), budget.total)
 
 
