@@ -154,7 +154,7 @@ def make_case(rng, folder, layout, names, *, runs=None, kind=None):
     samples, features = (tuple(a for a, letter in enumerate(layout.lower()) if letter == own) for own in "sf")
     options = {"time": time} | ({"samples": samples} if rng.integers(2) else {"features": features})
     case, rank = Case(time, samples, features, options), len(layout)
-    shape = [12 if axis == time else int(rng.integers(4, 6) + 4 * (rank == 2)) for axis in range(rank)]
+    shape = [12 if axis == time else int(rng.integers(5, 7) + 3 * (rank == 2)) for axis in range(rank)]
     runs = 1 if "stack" in names else runs or int(rng.integers(1, 4))
     kind = kind or rng.choice(["C", "F", "npy", "h5", "h5", "h5"])
     if {"skip", "fill"} & set(names):

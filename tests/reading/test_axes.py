@@ -105,6 +105,8 @@ def test_a_source_takes_further_options_but_not_another_dataset(tmp_path, rng):
     assert_exact(PCA(2).fit(streampca.open(source, select="2:")), a[2:])
     with pytest.raises(UsageError, match="give its paths"):
         streampca.open(source, dataset="b")
+    with pytest.raises(UsageError, match="in one call"):
+        PCA(2).fit([source, source])
 
 
 SQUARE = np.arange(54.0).reshape(6, 3, 3)

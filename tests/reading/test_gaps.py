@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray
 from oracle import assert_exact
 from reading.plain import along_time, write
 
@@ -47,6 +48,14 @@ def test_only_the_first_run_decides_which_series_are_masked(movie):
     for missing, message in {"error": "holds a NaN", "mean": "no mean"}.items():
         with pytest.raises(DataError, match=message):
             fit([movie, holed], missing=missing)
+
+
+@pytest.mark.parametrize("features", ["time", "y,x"])
+def test_they_stay_masked_in_an_input_that_has_time_elsewhere(movie, features):
+    movie[:, 0, 1] = np.nan
+    labelled = xarray.DataArray(movie, dims=("time", "y", "x"))
+    pca = PCA(2).fit(streampca.open(labelled, features=features))
+    np.testing.assert_allclose(pca.transform(labelled.transpose("y", "x", "time")), pca.transform(labelled))
 
 
 def test_what_missing_values_leave_too_little_of_is_refused(movie):

@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 from oracle import assert_exact
-from reading.plain import LAYOUTS, OPTIONS, compatible, make_case, random_names, read
+from reading.plain import LAYOUTS, OPTIONS, along_time, compatible, make_case, random_names, read, write
 
 import streampca
 
@@ -73,8 +73,8 @@ def test_a_stored_model_replays_its_options(tmp_path, cut, layout, seed):
     names = random_names(rng, layout)
     case = make_case(rng, tmp_path, layout, names, kind="h5" if "confounds" in names else None)
     maybe_cut(cut, rng)
-    scaled = bool(rng.integers(2)) and "detrend" not in names and "confounds" not in names
-    pca = streampca.PCA(2, whiten=bool(rng.integers(2)), standardize=scaled, solver=str(rng.choice(SOLVERS[:3])))
+    whiten, standardize = rng.random(2) < 0.5
+    pca = streampca.PCA(2, whiten=whiten, standardize=standardize, solver=str(rng.choice(SOLVERS[:3])))
     pca.fit(streampca.open(case.inputs, **case.options)).save(model := tmp_path / "model.zarr")
     scores, data = (tmp_path / f"{name}.{rng.choice(['zarr', 'h5', 'npy'])}" for name in ("scores", "data"))
 
@@ -112,11 +112,11 @@ def test_sample_weights_count_rows_after_the_steps(tmp_path, cut, layout, seed):
 
 
 @pytest.mark.parametrize("staging", STAGINGS[1:])
-@pytest.mark.parametrize(("layout", "solver", "passes"), [("Sff", "covariance", 4), ("Fss", "covariance", 1)])
-def test_series_that_are_cut_cost_a_pass_for_each_sum(tmp_path, rng, cut, staging, layout, solver, passes):
+@pytest.mark.parametrize(("layout", "passes"), [("Sff", 4), ("Fss", 1)])
+def test_series_that_are_cut_cost_a_pass_for_each_sum(tmp_path, rng, cut, staging, layout, passes):
     case = make_case(rng, tmp_path, layout, ["detrend", "zscore"], runs=1, kind="zarr")
     cut(staging)
-    assert check_fit(case, solver=solver).passes_ == passes
+    assert check_fit(case, solver="covariance").passes_ == passes
 
 
 @pytest.mark.parametrize("layout", ["Sff", "fSf", "ssF", "Fss"])
@@ -134,3 +134,40 @@ def test_a_flat_table_is_read_as_the_rows_of_a_model_with_more_axes(tmp_path, rn
     if "F" in layout:
         assert_close(pca.inverse_transform(expected), rebuilt)
     assert_exact(pca.partial_fit(flat[kept]), np.vstack([case.matrix] * 2))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("layout", ["Sf", "fSf", "ssF", "Ssf"])
+def test_each_batch_is_a_run(tmp_path, layout, solver):
+    rng = np.random.default_rng([SOLVERS.index(solver), ALL_LAYOUTS.index(layout), 4])
+    names = random_names(rng, layout, sorted(set(OPTIONS) - {"stack", "confounds", "skip", "fill"}))
+    case = make_case(rng, tmp_path, layout, names, runs=3, kind="C")
+    assert_exact(streampca.PCA(2, solver=solver).fit(streampca.open(iter(case.inputs), **case.options)), case.matrix)
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram"])
+def test_an_update_replays_the_options_on_a_stack_that_has_grown(tmp_path, rng, solver):
+    case = make_case(rng, tmp_path, "Sff", ["stack", "mask", "absent", "drop-samples", "feature_weights"], kind="npy")
+    streampca.PCA(2, solver=solver).fit(streampca.open(case.inputs[:7], **case.options)).save(tmp_path / "model.zarr")
+    assert_exact(streampca.update(tmp_path / "model.zarr", case.inputs).pca, case.matrix)
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram"])
+def test_an_update_replays_the_options_on_a_file_that_has_grown(tmp_path, rng, solver):
+    case = make_case(rng, tmp_path, "fSf", ["select", "mask", "absent", "feature_weights"], runs=1, kind="C")
+    (values,), path, model = case.inputs, tmp_path / "growing.npy", tmp_path / "model.zarr"
+    np.save(path, values.take(range(8), np.argmax(values.shape)))
+    streampca.PCA(2, solver=solver).fit(streampca.open(path, **case.options)).save(model)
+    np.save(path, values)
+    assert_exact(streampca.update(model).pca, case.matrix)
+
+
+@pytest.mark.parametrize("features", ["time", "1,2"])
+def test_a_real_budget_that_is_smaller_than_the_recording(tmp_path, rng, features):
+    movie = rng.integers(100, 900, (40, 256, 256), np.uint16)
+    mask, steps = rng.random((256, 256)) < 0.01, {"detrend": 1, "normalize": "zscore"}
+    source = streampca.open(
+        write(tmp_path / "m.zarr", movie, (1, 256, 256)), time=0, features=features, mask=mask, **steps
+    )
+    series = along_time(movie[:, mask].T, np.ones(40, bool), **steps)
+    assert_exact(streampca.PCA(2, memory="20MB").fit(source), series if features == "time" else series.T)

@@ -3,6 +3,7 @@
 import h5py
 import nibabel
 import numpy as np
+import pandas
 import pytest
 import xarray
 from oracle import assert_exact
@@ -93,6 +94,18 @@ def test_a_nifti_mask_must_lie_where_the_selection_or_the_file_does(tmp_path, rn
         np.testing.assert_array_equal(mask_of(bold, select="1:", mask=given), mask.get_fdata()[1:] > 0)
     with pytest.raises(DataError, match="elsewhere in space"):
         streampca.open(bold, mask=mask.slicer[::-1])
+
+
+def test_labelled_weights_are_never_laid_on_other_labels(tmp_path, rng, movie):
+    table = pandas.DataFrame(rng.normal(size=(9, 3)), columns=list("abc"))
+    PCA(2).fit(streampca.open(table, feature_weights=1 / table.std())).save(tmp_path / "model.zarr")
+    assert_exact(streampca.load(tmp_path / "model.zarr").partial_fit(table), pandas.concat([table / table.std()] * 2))
+    with pytest.raises(DataError, match="different coordinates"):
+        streampca.open(table, feature_weights=1 / table.std()[::-1])
+
+    weights = abs(movie[0])
+    pca = PCA(2).fit(streampca.open(movie, features="time"), sample_weight=weights.transpose("x", "z", "y"))
+    assert_exact(pca, movie.values.reshape(4, -1).T, weights.values.ravel())
 
 
 def test_overlays_are_remembered_by_value(tmp_path, movie):

@@ -6,10 +6,10 @@ from typing import Any
 
 from streampca.errors import UsageError
 from streampca.fitting import applying, intake
+from streampca.jobs.stored import split_keywords
 from streampca.model import Count
 from streampca.pca import PCA, AnyPath, engine_of, fitted_of, load
 
-_RUN = ("memory", "threads", "client", "progress")
 _NEED_AXES = ("select", "mask", "feature_weights")
 
 
@@ -34,7 +34,7 @@ def reconstruct(
 def _apply(
     job: Any, model: AnyPath | PCA, inputs: Any, out: AnyPath, overwrite: bool, count: Count, keywords: dict[str, Any]
 ) -> None:
-    run = {name: value for name in _RUN if (value := keywords.pop(name, None)) is not None}
+    run, options = split_keywords(keywords)
     pca = copy.copy(model) if isinstance(model, PCA) else load(model, memory=run.get("memory"))
     if isinstance(model, PCA):
         pca.client = model.client  # which a copy drops, as a pickle does
@@ -47,8 +47,8 @@ def _apply(
         pca.n_components = count
     fitted = fitted_of(pca)
     output = applying.Output(out, overwrite, tuple(pca._tokens))
-    source = intake.source_for(inputs, fitted, keywords)
-    ignored = [name for name in _NEED_AXES if keywords.get(name) is not None]
+    source = intake.source_for(inputs, fitted, options)
+    ignored = [name for name in _NEED_AXES if options.get(name) is not None]
     if ignored and source.batches is None and source.are_flat():
         raise UsageError(f"a flat table is read as the model's rows, so {ignored[0]} does not apply: leave it out")
     with engine_of(pca) as engine:

@@ -42,8 +42,8 @@ def resolve_axes(header: Header, reading: Reading, model: Features | None) -> Ax
     rank = len(header.shape)
     if rank < 2:
         raise DataError(
-            f"{header.name} has the shape {header.shape}, and PCA needs at least two axes: "
-            "reshape one sample to (1, -1) and one feature to (-1, 1), or give several files with --stack"
+            f"{header.name} has the shape {header.shape}{' after select' * bool(reading.select)}, and PCA needs at "
+            "least two axes: reshape one sample to (1, -1) and one feature to (-1, 1), or join files with --stack"
         )
     names, time = _as_labelled(header, reading, model)
     if reading.time is not None:

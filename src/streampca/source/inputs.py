@@ -153,6 +153,8 @@ def resolve(data: Any, reading: Reading, model: Features | None = None) -> Sourc
         return data
     if isinstance(data, Iterator):
         return Source(reading, batches=data, model=model)
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Source):
+        raise UsageError("Sources cannot be joined: open all the inputs in one call, or give each to partial_fit")
     items = data if isinstance(data, list | tuple) and (not data or _is_input(data[0], reading)) else [data]
     if not items:
         raise UsageError("no input was given")

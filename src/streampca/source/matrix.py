@@ -62,11 +62,14 @@ def _equal(first: NDArray[Any] | None, second: NDArray[Any] | None) -> bool:
 
 def without_absent(run: Run, absent: NDArray[np.bool_] | None) -> Run:
     """`run` less the series that were missing throughout the first run, as far as its axes are the same."""
-    if absent is None or absent.ndim != len(run.shape) or absent.shape[run.axes.time or 0] > 1:
+    if absent is None or absent.ndim != len(run.shape):
         return run
+    series = [1 if axis == run.axes.time else size for axis, size in enumerate(run.shape)]
+    if absent.squeeze().shape == tuple(size for size in series if size > 1):  # time may be another axis here
+        absent = absent.reshape(series)
 
     def if_it_fits(kept: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
-        return kept if all(size in (1, own) for size, own in zip(kept.shape, run.shape, strict=True)) else None
+        return kept if all(size in (1, own) for size, own in zip(kept.shape, series, strict=True)) else None
 
     return run.keeping(*map(if_it_fits, overlays.separate(~absent, run.axes)))
 
@@ -96,8 +99,9 @@ class Matrix:
         runs = [without_absent(run, features.absent) for run in runs]
         for run in runs[0 if model else 1 :]:
             if how := difference(features_of(run), features):
+                first = runs[0].header.name if runs[0].header.location else "the first input"
                 raise MismatchError(
-                    f"{run.header.name} does not match {'the model' if model else runs[0].header.name}: it {how}. "
+                    f"{run.header.name} does not match {'the model' if model else first}: it {how}. "
                     "Leave it out, or bring it to the same features"
                 )
         matrix = cls(tuple(runs), features, settled=model is not None)
@@ -150,13 +154,15 @@ class Matrix:
     def with_weights(self, sample_weight: ArrayLike | None) -> "Matrix":
         if sample_weight is None:
             return self
-        shape = self.joined.shape
+        shape, dims = self.joined.shape, self.joined.dims
         try:
             if np.iscomplexobj(sample_weight):
                 raise TypeError("they are complex")
             weights = np.asarray(sample_weight, np.float64)
         except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"sample_weight must be numbers: {error}") from None
+        if set(own_dims := getattr(sample_weight, "dims", ())) == set(dims):  # xarray's go by name
+            weights = weights.transpose([own_dims.index(dim) for dim in dims])
         if weights.shape not in (shape, (math.prod(shape),), ()):
             raise UsageError(
                 f"sample_weight has the shape {weights.shape}, and the samples have {shape}: give one each"

@@ -44,7 +44,7 @@ def _survey(matrix: Matrix, engine: Engine) -> Matrix:
         if any(new is not old for new, old in zip(runs, matrix.runs, strict=True)):
             return replace(matrix, runs=runs, surveyed=True)
     raise DataError(
-        f"the values of {matrix.runs[0].header.name} are too large: their squares overflow float64. "
+        f"the values of {matrix.runs[0].header.name} are too large: their squares overflow. "
         "Scale them down, with feature_weights for instance"
     )
 

@@ -80,7 +80,11 @@ def _read(option: str, given: Any) -> Named:
         raise BudgetError(f"{header.name} would take {format_size(size)} of memory: is it the right file?")
     values = array.read(whole(header.shape), formats.allocate(header, header.shape))
     values = (values != 0) & (values == values) if option == "mask" else values.astype(np.float64)
-    return Named(values, header.axes, header.geometry, coordinates(array, header.axes, range(len(header.shape))))
+    coords = coordinates(array, header.axes, range(len(header.shape)))
+    labels = getattr(given, "index", None)
+    if values.ndim == 1 and getattr(labels, "inferred_type", None) == "string":  # a Series, for a DataFrame's columns
+        coords["feature"] = Coordinate(np.array(labels, str))
+    return Named(values, header.axes, header.geometry, coords)
 
 
 def coordinates(array: formats.Array, names: Sequence[str | None], axes: Sequence[int]) -> dict[str, Coordinate]:

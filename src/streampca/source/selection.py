@@ -1,5 +1,6 @@
 """`select`: a part of an array, seen as an array."""
 
+import bisect
 import math
 from dataclasses import replace
 from types import EllipsisType
@@ -89,6 +90,8 @@ class View(Array):
             whole,
             shape=tuple(len(ranges[axis]) for axis in self.kept),
             chunks=chunks,
+            edges=whole.edges
+            and tuple(tuple(bisect.bisect_left(ranges[a], edge) for edge in whole.edges[a]) for a in self.kept),
             order=tuple(self.kept.index(axis) for axis in whole.order if axis in self.kept),
             axes=tuple(whole.axes[axis] for axis in self.kept),
             time=self.kept.index(whole.time) if whole.time is not None and whole.time in self.kept else None,
