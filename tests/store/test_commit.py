@@ -36,7 +36,7 @@ def varied():
         "noise": Variable(("y", "x"), rng.normal(size=(7, 101)).astype("f4").T),
         "kept": Variable(("x",), rng.random(7) < 0.5),
         "component": Variable(("component",), np.arange(1, 4)),
-        "y": Variable(("y",), np.datetime64("2020-01-01", "ns") + np.arange(101) * 10**9, {"axis": "T"}),
+        "y": Variable(("y",), np.datetime64("2020-01-01", "ns") + np.arange(101).astype("m8[s]"), {"axis": "T"}),
         "x": Variable(("x",), np.array(["", "a", "é", "日本", "a b", "a/b", "last"])),
     }
     private = {

@@ -48,7 +48,7 @@ def write_bundle(folder: Path, bundle: Bundle, kind: str) -> str:
     namespace = Namespace()
     for name, values in bundle.private.items():
         # A Fortran-ordered array comes back as one: products with it then round as they did before.
-        node, transposed = namespace.claim(name), np.isfortran(np.asarray(values))
+        node, transposed = namespace.claim(name), np.asarray(values).flags.fnc
         dims = tuple(f"{node}_{axis}" for axis in range(np.ndim(values)))
         entry = write_array(folder / STATE / node, values.T if transposed else values, dims, {})[1]
         private[name] = {**entry, "node": f"{STATE}/{node}", "transposed": transposed}
