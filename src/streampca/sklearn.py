@@ -66,16 +66,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         self.memory, self.threads, self.client, self.progress = memory, threads, client, progress
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        if sample_weight is not None and not np.asarray(sample_weight).any():
+        weights = _as_array(sample_weight)
+        if weights is not None and not weights.any():
             raise UsageError("every sample_weight is zero, which leaves nothing to fit")
         fresh = pca.PCA(**self.get_params(deep=False))
-        return self._adopt(fresh.fit(self._checked(X, reset=True), sample_weight=sample_weight))
+        return self._adopt(fresh.fit(self._checked(X, reset=True), sample_weight=weights))
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         first = not self.__sklearn_is_fitted__()
         model = pca.PCA() if first else self.pca_
         vars(model).update(self.get_params(deep=False))
-        return self._adopt(model.partial_fit(self._checked(X, reset=first), sample_weight=sample_weight))
+        return self._adopt(model.partial_fit(self._checked(X, reset=first), sample_weight=_as_array(sample_weight)))
 
     def fit_transform(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Any:
         if isinstance(X, Iterator):
@@ -152,6 +153,10 @@ def _is_streamed(data: object) -> bool:
     first = data[0] if isinstance(data, list | tuple) and data else data
     library = type(first).__module__.partition(".")[0]
     return isinstance(first, str | os.PathLike | Source | Iterator) or library in _STREAMED_LIBRARIES
+
+
+def _as_array(weights: ArrayLike | None) -> Floats | None:
+    return None if weights is None else np.asarray(weights)
 
 
 def _fix_null_components(fitted: Fitted) -> None:
