@@ -114,7 +114,7 @@ def test_an_empty_column_is_masked_and_a_stray_nan_is_located():
 
 
 def test_float32_is_used_where_it_holds_and_its_error_is_covered():
-    values = (with_spectrum("1/i", 30_000, 40) + 100).astype(np.float32)
+    values = (with_spectrum("1/i", 100_000, 40) + 100).astype(np.float32)
     pca = PCA(5).fit(values)
     assert fitted_of(pca).state.products.rounded and pca.passes_ == 1
     assert np.all(np.abs(pca.explained_variance_ - variances(values)[:5]) <= pca.explained_variance_error_)
@@ -122,7 +122,7 @@ def test_float32_is_used_where_it_holds_and_its_error_is_covered():
 
 
 def test_a_late_outlier_sends_the_pass_back_to_float64():
-    values = with_spectrum("1/i", 30_000, 40).astype(np.float32)
+    values = with_spectrum("1/i", 100_000, 40).astype(np.float32)
     values[-3] = -9999
     pca = PCA(5).fit(values)
     assert pca.passes_ == 2

@@ -158,7 +158,7 @@ class Products:
         return errors
 
 
-def float32_may_hold(sample: Floats, count: int | float, lines: int) -> bool:
+def float32_may_hold(sample: Floats, count: int | float, lines: int, *, whole_numbers: bool) -> bool:
     """Whether rounded products are likely to meet the promise, judged from a centred sample of the `lines` lines.
 
     `count` is k, or a fraction of the variance. Only time is lost if this is wrong: every solve checks the outcome.
@@ -170,5 +170,7 @@ def float32_may_hold(sample: Floats, count: int | float, lines: int) -> bool:
     if count > len(spectrum):
         return False
     # Each diagonal entry is off by a few roundoffs a panel of some hundred lines, and panels are independent.
-    gap = 8 * ROUNDOFF * np.einsum("ij,ij->j", sample, sample).max() / math.sqrt(max(1, lines / 512))
-    return bool(5 * gap < 4e-7 * spectrum[count - 1])
+    # But squares of integers round one way more often than the other, and that does not average out.
+    roundoffs = 13 / math.sqrt(max(1, lines / 512)) + (1.8 if whole_numbers else 0.2)
+    gap = roundoffs * ROUNDOFF * np.einsum("ij,ij->j", sample, sample).max()
+    return bool(5 * gap < 7e-7 * spectrum[count - 1])

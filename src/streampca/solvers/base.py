@@ -110,8 +110,12 @@ def choose_precision(reader: Reader, problem: Problem, size: int) -> Precision:
         return "exact"
     assert isinstance(settings.n_components, int | float)
     total = matrix.rows if by_rows else matrix.columns
+    whole_numbers = values.dtype.kind != "f" and not settings.standardize
     with blas_threads(1):
-        return "rounded" if float32_may_hold(sample if by_rows else sample.T, settings.n_components, total) else "exact"
+        holds = float32_may_hold(
+            sample if by_rows else sample.T, settings.n_components, total, whole_numbers=whole_numbers
+        )
+    return "rounded" if holds else "exact"
 
 
 def count_by_rule(settings: Settings, spectrum: Floats, samples: float, features: int) -> int:

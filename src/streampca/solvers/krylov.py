@@ -118,7 +118,9 @@ def _step(reader: Reader, kernel: _RowStep | _ColumnStep) -> Floats:
 def _over_rows(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
     settings, matrix = problem.settings, problem.matrix
     width = min(block_width(problem.count), matrix.columns)
-    kernel = _Start(width, matrix.columns, problem.may_round(40 * width))
+    # Rounding in the mean enters a plain covariance only as its square, but any other operator directly.
+    plain = settings.center and not settings.standardize
+    kernel = _Start(width, matrix.columns, plain and problem.may_round(40 * width))
     opening = reader.fold(kernel, Image, "means", repr(kernel))
     moments, start = opening.moments, [opening.rows]
     del opening
