@@ -24,6 +24,7 @@ Count = int | float | str | None
 Axis = int | str
 Pick = int | range
 """What is selected along one axis of a file; a number drops the axis."""
+Picks = tuple[Pick, ...]
 
 
 def is_whole(value: object, least: int) -> bool:
@@ -64,6 +65,9 @@ class Settings:
         object.__setattr__(self, "ddof", int(self.ddof))
         check_choice("solver", self.solver, SOLVERS)
         check_choice("precision", self.precision, ("auto", "float64"))
+
+    def allows(self, solver: str) -> bool:
+        return self.solver in ("auto", solver)
 
     def divisor(self, weight: float) -> float:
         """What turns sums of squares into variances. Until enough rows have come, it is their count."""
@@ -175,11 +179,17 @@ class Solution:
     values: Floats
     """The eigenvalues as sums of squares: the squares of the singular values."""
     errors: Floats
+    cut_from: "Solution | None" = None
+    """Kept so that k can be raised again. Never saved."""
+
+    @property
+    def longest(self) -> "Solution":
+        return self.cut_from or self
 
     def first(self, count: int) -> "Solution":
         if count == len(self.values):
             return self
-        return Solution(self.components[:count].copy(), self.values[:count], self.errors[:count])
+        return Solution(self.components[:count].copy(), self.values[:count], self.errors[:count], self.longest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,7 +203,7 @@ class Segment:
     """The files of a stack."""
     shape: Shape
     dtype: str
-    picks: tuple[Pick, ...]
+    picks: Picks
     time: int | None
     """Counted among all the axes of the file."""
     samples: tuple[int, ...]
@@ -202,6 +212,13 @@ class Segment:
     stamp: str | None
     reading: Reading
     weighted: bool = False
+    borrowed: Any = None
+    """The run itself, where the record cannot open it again: it has neither the caller's arrays, nor sample weights,
+    nor a URL's secret. Never saved."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self.frames or ((self.location,) if self.location else ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,14 +235,14 @@ class Fitted:
     inputs: tuple[Segment, ...] = ()
     patterns: tuple[tuple[tuple[str, ...], Reading], ...] = ()
     """The paths and globs that were given together, and how they were read."""
-    copies: Mapping[str, str] = field(default_factory=dict)
-    """What was found to be a copy, with its stamp at the time."""
+    copies: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """What was found to be a copy: its stamp at the time, and where its original is."""
     held: tuple[tuple[NDArray[Any], Floats | None], ...] = ()
     """Rows and their weights that came in batches, kept because there is no state to fold them into."""
-    borrowed: Mapping[int, Any] = field(default_factory=dict)
-    """By checksum, the runs that the record alone cannot open again, such as the caller's arrays. Never saved."""
     unrecorded: bool = False
     """Whether the state has rows that are neither among `inputs` nor `held`."""
+    marks: tuple[str, ...] = ()
+    """Hashes of the first batches of this model and of each that was merged into it."""
     passes: int = 0
     notes: tuple[str, ...] = ()
 
@@ -236,19 +253,22 @@ class Fitted:
 
     @property
     def files(self) -> list[str]:
-        return [file for segment in self.inputs for file in (segment.location, *segment.frames) if file]
+        return [file for segment in self.inputs for file in segment.files]
 
     @property
     def held_bytes(self) -> int:
         return sum(rows.nbytes for rows, _ in self.held)
 
     @property
-    def nbytes(self) -> int:
+    def state_matrix(self) -> Floats | None:
         state = self.state
-        matrix = (
+        return (
             state.products.matrix if isinstance(state, Scatter) else state.rows if isinstance(state, Factor) else None
         )
-        parts = (matrix, self.solution.components if self.solution else None)
+
+    @property
+    def nbytes(self) -> int:
+        parts = (self.state_matrix, self.solution.longest.components if self.solution else None)
         return sum(part.nbytes for part in parts if part is not None) + self.held_bytes + 48 * self.features.count
 
     @property
@@ -282,6 +302,15 @@ class Fitted:
 
     def having(self, **changes: Any) -> "Fitted":
         return replace(self, **changes)
+
+    def summed_into(self, state: Scatter | Factor) -> "Fitted":
+        """With a state that has all its data, so that the held rows can go."""
+        return self.having(state=state, solution=None, held=(), unrecorded=self.unrecorded or bool(self.held))
+
+    def without_borrowed(self) -> "Fitted":
+        return self.having(
+            inputs=tuple(replace(each, borrowed=None) if each.borrowed else each for each in self.inputs)
+        )
 
 
 def most_components(moments: Moments) -> int:

@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import operator
 import os
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from streampca.engine.budget import Budget, parse_threads
 from streampca.engine.fold import Engine, running
 from streampca.errors import DataError, NotFittedError, UsageError
-from streampca.fitting import applying, growth, intake, merging
+from streampca.fitting import applying, intake, merging, solving
 from streampca.fitting.applying import Output
 from streampca.fitting.batches import Buffer
 from streampca.model import Count, Fitted, Settings, check_choice, most_components
@@ -21,7 +22,11 @@ from streampca.source.inputs import Source
 from streampca.text import counted, html_table, text_table
 
 AnyPath = str | os.PathLike[str]
+P = TypeVar("P", bound="PCA")
 _SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
+_parameters = operator.attrgetter(*_SETTINGS)
+RUN = ("memory", "threads", "client", "progress")
+"""The parameters that say how a job runs, and are not saved."""
 _SHOWN = 20
 
 
@@ -70,8 +75,8 @@ class PCA:
             if fresh._fitted is None:
                 raise DataError("the iterator has no batches left: an iterator can be read only once")
             intake.check_fitted(fitted := fitted_of(fresh))
-        self._fitted, self._buffer = fitted, None
-        return self
+        self._tokens = {}  # this is no longer the model that those paths hold
+        return adopt(self, fitted)
 
     def fit_transform(
         self,
@@ -93,11 +98,10 @@ class PCA:
 
     def partial_fit(self, data: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Add data, from one row up. Of files, only what the model lacks is added. A refused batch changes nothing."""
-        buffer = self._buffer if sample_weight is None else None
-        if buffer and buffer.take(data):
+        if sample_weight is None and self._buffered(data):
             return self
         self._flush()
-        if buffer and buffer.take(data):
+        if sample_weight is None and self._buffered(data):
             return self
         source = intake.source_for(data, self._fitted)
         if source.batches is not None:
@@ -106,25 +110,33 @@ class PCA:
         with engine_of(self) as engine:
             fitted = intake.extend(self._fitted, settings, source, sample_weight, engine)
             if fitted and source.patterns and fitted.solution:  # a larger k may need the files, which are at hand now
-                fitted = growth.solved(fitted, settings, engine, reread=True)
+                fitted = solving.solved(fitted, settings, engine, reread=True)
             self._fitted, self._buffer = fitted, Buffer.after(data, fitted, engine.budget.room) if fitted else None
         return self
+
+    def _buffered(self, data: object) -> bool:
+        buffer = self._buffer
+        return buffer is not None and buffer.parameters == _parameters(self) and buffer.take(data)
 
     def _add_batches(self, source: Source, sample_weight: ArrayLike | None) -> Self:
         if sample_weight is not None:
             raise UsageError("an iterator takes no sample_weight: give each batch and its weights to partial_fit")
         for batch in source.batches or ():
+            if 0 in getattr(batch, "shape", ())[:1]:
+                continue
             as_remembered = self._fitted is not None and self._fitted.reading is source.reading
             self.partial_fit(batch if as_remembered and not source.reading.per_run else source.of_batch(batch))
         return self
 
     def _flush(self) -> None:
-        if self._buffer and len(rows := self._buffer.rows):
+        buffer = self._buffer
+        if buffer and len(buffer.rows):
             with engine_of(self, here=True) as engine:
-                self._fitted = intake.extend(
-                    self._fitted, settings_of(self), intake.source_for(rows, self._fitted), None, engine
-                )
-            self._buffer.clear()
+                source = intake.source_for(buffer.rows, self._fitted)
+                self._fitted = intake.extend(self._fitted, buffer.settings, source, None, engine)
+            buffer.clear()
+            if self._fitted and self._fitted.held:  # there is less room for rows now
+                self._buffer = None
 
     def merge(self, *others: "PCA") -> "PCA":
         """A new model, as if fitted on all their data, with this one's parameters."""
@@ -168,8 +180,7 @@ class PCA:
         self._tokens[place] = token
 
     def _sibling(self, fitted: Fitted | None) -> "PCA":
-        settings = dataclasses.asdict(settings_of(self))
-        other = PCA(**settings, memory=self.memory, threads=self.threads, client=self.client, progress=self.progress)
+        other = PCA(**{name: getattr(self, name) for name in (*_SETTINGS, *RUN)})
         other._fitted = fitted
         return other
 
@@ -304,13 +315,13 @@ class PCA:
 
     def __getstate__(self) -> dict[str, Any]:
         self._flush()
-        fitted = self._fitted and self._fitted.having(borrowed={})
+        fitted = self._fitted and self._fitted.without_borrowed()
         client = self.client if isinstance(self.client, str) else None
         return {**vars(self), "_fitted": fitted, "_buffer": None, "client": client, "_tokens": dict(self._tokens)}
 
 
 def settings_of(pca: PCA) -> Settings:
-    return Settings(*(getattr(pca, name) for name in _SETTINGS))
+    return Settings(*_parameters(pca))
 
 
 def engine_of(pca: PCA, *, here: bool = False) -> contextlib.AbstractContextManager[Engine]:
@@ -323,11 +334,11 @@ def fitted_of(pca: PCA) -> Fitted:
     fitted, settings = pca._unsolved(), settings_of(pca)
     if fitted.solution is None or settings != fitted.settings:
         with engine_of(pca, here=True) as engine:
-            pca._fitted = fitted = growth.solved(fitted, settings, engine, reread=False)
+            pca._fitted = fitted = solving.solved(fitted, settings, engine, reread=False)
     return fitted
 
 
-def adopt(pca: PCA, fitted: Fitted) -> PCA:
+def adopt(pca: P, fitted: Fitted) -> P:
     pca._fitted, pca._buffer = fitted, None
     return pca
 

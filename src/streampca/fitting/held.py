@@ -1,5 +1,6 @@
 """Batches that are kept as they are, because a wide model has no small state to fold them into."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,25 @@ from streampca.source.selection import View
 
 Batch = tuple[NDArray[Any], Floats | None]
 _ROWS = Reading(samples=(0,))
+_JOINED_BYTES = 4 << 20
+
+
+def room_for(room: float) -> float:
+    """How many bytes of rows may be held. The rest of the room is for solving them."""
+    return room / 2
+
+
+def joined(held: Sequence[Batch], new: Sequence[Batch]) -> tuple[Batch, ...]:
+    """Small batches are joined, since each is an array in the stored model and a run in every pass."""
+    batches = list(held)
+    for rows, weights in new:
+        if batches and batches[-1][0].dtype == rows.dtype and batches[-1][0].nbytes + rows.nbytes <= _JOINED_BYTES:
+            last = batches.pop()
+            if weights is not None or last[1] is not None:
+                weights = np.concatenate([np.ones(len(r)) if w is None else w for r, w in (last, (rows, weights))])
+            rows = np.concatenate([last[0], rows])
+        batches.append((rows, weights))
+    return tuple(batches)
 
 
 def _copy(piece: Piece, worker: Worker) -> Batch:

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from streampca.engine.fold import Engine
 from streampca.errors import DataError, UsageError
-from streampca.fitting import growth
-from streampca.fitting.arrivals import Arrivals
+from streampca.fitting import arrivals, growth, new_frames, solving
+from streampca.fitting.ledger import Ledger
 from streampca.fitting.readiness import Watch
 from streampca.fitting.summary import check_size, without_unwritten_ends
 from streampca.model import Fitted, Named, Settings
@@ -23,7 +23,7 @@ from streampca.source.options import PLAIN, with_options
 def source_for(data: Any, fitted: Fitted | None, options: Mapping[str, Any] | None = None) -> Source:
     """`data`, read as the model's first input was, but for the options given."""
     if isinstance(data, Source):
-        return replace(data, reading=with_options(data.reading, options)) if options else data
+        return data.with_options(options) if options else data
     if fitted is None:
         return resolve(data, with_options(PLAIN, options or {}))
     source = resolve(data, with_options(fitted.reading, options or {}), fitted.features)
@@ -34,7 +34,7 @@ def source_for(data: Any, fitted: Fitted | None, options: Mapping[str, Any] | No
 def check_confounds(source: Source, fitted: Fitted) -> None:
     if isinstance(source.reading.confounds, Named) and source.reading.confounds is fitted.reading.confounds:
         own = fitted.inputs[0] if fitted.inputs else None
-        if not own or not own.location or locations(source.arrays) != (own.frames or (own.location,)):
+        if not own or not own.location or locations(source.arrays) != own.files:
             raise UsageError(
                 "the model's confounds belong to the one input that it was fitted on: give this input's own with "
                 "--confounds (in Python, streampca.open(data, confounds=...))"
@@ -58,7 +58,7 @@ def fit(
     source: Source, settings: Settings, weights: ArrayLike | None, engine: Engine, *, strict: bool = True
 ) -> Fitted:
     """Without `strict`, a count of components is a limit."""
-    fitted = _remembering(growth.fit_problem(_problem(source, settings, weights, strict=strict), engine), source)
+    fitted = _remembering(solving.fit_problem(_problem(source, settings, weights, strict=strict), engine), source)
     check_fitted(fitted, strict=strict)
     return fitted
 
@@ -68,15 +68,12 @@ def check_fitted(fitted: Fitted, *, strict: bool = True) -> None:
 
 
 def _remembering(fitted: Fitted, source: Source) -> Fitted:
-    known = {
-        pattern
-        for patterns, reading in fitted.patterns
-        if reading.select == source.reading.select
-        for pattern in patterns
-    }
-    if known.issuperset(source.patterns):
+    """With the paths and globs that it has not been given before, for the same part of the same array."""
+    part = (source.reading.dataset, source.reading.select)
+    known = {pattern for group, old in fitted.patterns if (old.dataset, old.select) == part for pattern in group}
+    if not (new := tuple(pattern for pattern in source.patterns if pattern not in known)):
         return fitted
-    return fitted.having(patterns=(*fitted.patterns, (source.patterns, replace(source.reading, stack=source.stacked))))
+    return fitted.having(patterns=(*fitted.patterns, (new, replace(source.reading, stack=source.stacked))))
 
 
 def extend(
@@ -91,18 +88,16 @@ def extend(
     features = fitted.features if fitted else None
     if not locations(source.arrays):
         matrix = source.matrix(features).with_weights(weights)
-        return growth.with_matrix(fitted, settings, matrix, engine, recorded=False) if matrix.rows else fitted
+        return growth.with_batch(fitted, settings, matrix, engine) if matrix.rows else fitted
 
     if features and source.are_flat():
         source = source.as_flat()
-    arrivals = Arrivals(list(fitted.inputs if fitted else ()), dict(fitted.copies if fitted else {}), engine, watch)
-    arrivals.look_at(source)
-    if fitted and (arrivals.inputs != list(fitted.inputs) or arrivals.copies != fitted.copies):
-        fitted = fitted.having(inputs=tuple(arrivals.inputs), copies=arrivals.copies)
-    if arrivals.runs:
-        if weights is not None and [run.shape for run in arrivals.runs] != [run.shape for run in source.runs]:
+    ledger = Ledger(fitted, engine, watch)
+    runs = (new_frames if source.stacked else arrivals).new_runs(source, ledger)
+    fitted = fitted and ledger.noted_in(fitted)
+    if runs:
+        if weights is not None and [run.shape for run in runs] != [run.shape for run in source.runs]:
             raise DataError("the model has a part of these inputs already, so sample_weight does not fit what is new")
         source.check_confounds()
-        matrix = source.matrix_of(arrivals.runs, features).with_weights(weights)
-        fitted = growth.with_matrix(fitted, settings, matrix, engine, recorded=True)
+        fitted = growth.with_files(fitted, settings, source.matrix_of(runs, features).with_weights(weights), engine)
     return fitted and _remembering(fitted, source)

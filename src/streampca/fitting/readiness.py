@@ -1,34 +1,52 @@
 """How much of a file that is still being written can be taken for data."""
 
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from streampca.boxes import Grid, shape_of, whole
+from streampca.errors import DataError
+from streampca.fitting.record import RecordError
 from streampca.formats import Array, Header, allocate
+from streampca.source.matrix import MismatchError
 from streampca.source.tiles import natural_tile
 
-_log = logging.getLogger("streampca")
 
-
-@dataclass
 class Watch:
     """What is remembered from one look at the files to the next."""
 
-    _stamps: dict[str | None, str] = field(default_factory=dict)
-    _said: set[str] = field(default_factory=set)
+    def __init__(self) -> None:
+        self._last: dict[object, object] = {}
+        self._now: dict[object, object] = {}
+        self._said: set[str] = set()
+
+    def look_again(self) -> None:
+        self._last, self._now = self._now, {}
 
     def is_still(self, header: Header, stamp: str | None) -> bool:
         """Whether the file is as it was at the last look."""
-        before, now = self._stamps.get(header.location), f"{stamp} {header.shape}"
-        self._stamps[header.location] = now
-        return before == now
+        place = (header.location, header.dataset)
+        self._now[place] = (stamp, header.shape)
+        return self._last.get(place) == self._now[place]
 
-    def wait(self, reason: str) -> None:
-        if reason not in self._said:
-            self._said.add(reason)
-            _log.warning("waiting: %s", reason)
+    def tell(self, message: str) -> None:
+        """Once, rather than at every look."""
+        if message not in self._said:
+            self._said.add(message)
+            logging.getLogger("streampca").warning(message)
+
+
+@contextmanager
+def waiting(watch: Watch | None, *, settled: bool = True) -> Iterator[None]:
+    """Under a watch, put off what cannot be read. A file at odds with the model is an error once it has `settled`."""
+    try:
+        yield
+    except DataError as error:
+        if watch is None or (settled and isinstance(error, RecordError | MismatchError)):
+            raise
+        watch.tell(f"waiting: {error}")
 
 
 def ready_length(array: Array, time: int, *, still: bool) -> int:

@@ -1,30 +1,17 @@
-"""The record of inputs: what a model has taken in, and how to know it and read it again."""
+"""The record of inputs: what a model has taken in, and how to read it again."""
 
-import bisect
 import os
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from streampca import formats
-from streampca.boxes import Box
 from streampca.engine.fold import Engine
-from streampca.engine.work import Sums
 from streampca.errors import DataError, InputNotFoundError
-from streampca.formats import Array
+from streampca.fitting.recognition import array_of, fits_in, total_of
 from streampca.formats.remote import is_url
-from streampca.model import Fitted, Pick, Segment
-from streampca.numerics.worker import Worker
-from streampca.source.axes import Axes
-from streampca.source.fingerprint import checksum, sample_hashes
+from streampca.model import Fitted, Segment
 from streampca.source.matrix import Matrix, adopting, without_absent
-from streampca.source.options import PLAIN
 from streampca.source.run import Run, open_run
-from streampca.source.selection import View, as_range
+from streampca.source.selection import View
 from streampca.source.tally import Tally
-from streampca.source.tiles import sweep
 
 USE_SKETCH = "switch to solver='sketch' (--solver sketch), which needs only the new data"
 
@@ -33,80 +20,67 @@ class RecordError(DataError):
     """An input contradicts what the model took in. Waiting will not mend it."""
 
 
-def segments_of(matrix: Matrix, tally: Tally, engine: Engine) -> list[Segment]:
-    """The record of a pass, once it is sure that no file changed under it."""
-    segments = []
-    for number, run in enumerate(matrix.runs):
-        total, *samples = map(int, tally.checksums.arrays[number])
-        header, time = run.view.array.header, run.axes.time
-        if run.stamp is not None and run.view.array.stamp() != run.stamp and total_of(run.view, engine) != total:
-            raise DataError(f"{header.name} changed while it was being read: run again once it is complete")
-        segments.append(
-            Segment(
-                name=header.name,
-                location=header.location,
-                dataset=header.dataset,
-                frames=run.frames,
-                shape=header.shape,
-                dtype=header.dtype.name,
-                picks=run.view.picks,
-                time=None if time is None else run.view.kept[time],
-                samples=tuple(samples),
-                total=total,
-                stamp=run.stamp,
-                reading=run.reading,
-                weighted=run.sample_weights is not None,
-            )
-        )
-    return segments
-
-
-def borrowed_runs(segments: Sequence[Segment], runs: Sequence[Run]) -> dict[int, Run]:
-    """Those that the record could not open again: it has neither arrays, nor sample weights, nor a URL's secret."""
-    pairs = zip(segments, runs, strict=True)
-    return {s.total: run for s, run in pairs if s.location is None or s.weighted or is_url(s.location)}
-
-
-def _add_checksum(total: Sums, number: int, run: Run, box: Box, values: NDArray[Any], worker: Worker) -> None:
-    total.add(0, np.array([checksum(values, box)], np.uint64))
-
-
-def total_of(view: View, engine: Engine) -> int:
-    work, engine = sweep([Run(view, Axes((), None, (), ()), PLAIN)], Sums, _add_checksum, engine)
-    return int(engine.fold(work, f"checking {view.header.name}").arrays[0][0])
-
-
-def fits_in(segment: Segment, array: Array) -> bool:
-    """Whether `array` has the type and the shape to hold the segment, allowing for growth along time."""
-    header = array.header
-    if header.dtype.name != segment.dtype or len(header.shape) != len(segment.shape):
-        return False
-    return all(
-        as_range(segment.picks[axis])[-1] < size if axis == segment.time else size == segment.shape[axis]
-        for axis, size in enumerate(header.shape)
-    )
-
-
-def looks_like(segment: Segment, array: Array) -> bool:
-    return fits_in(segment, array) and sample_hashes(View(array, segment.picks)) == segment.samples
-
-
 def rewritten(name: str) -> RecordError:
     return RecordError(
         f"{name} has been rewritten since the model took it in, and its old values cannot be taken out: "
-        "restore the file, or fit again with --force"
+        "restore it, or fit again with --force; a new recording needs a name of its own"
     )
 
 
-def share_values(first: Sequence[Pick], second: Sequence[Pick]) -> bool:
-    def meet(a: range, b: range) -> bool:
-        return any(index in b for index in a[bisect.bisect_left(a, b.start) :][: b.step])
+def cannot_grow(name: str, time_is_sample: bool) -> RecordError:
+    why = "the steps along time would change its old values" if time_is_sample else "time is not a sample axis"
+    return RecordError(f"{name} has grown, but {why}: fit again with --force, or save new time points as a new file")
 
-    return all(meet(as_range(a), as_range(b)) for a, b in zip(first, second, strict=True))
+
+def segments_of(matrix: Matrix, tally: Tally, engine: Engine) -> tuple[Segment, ...]:
+    """The record of a pass, once it is sure that no file changed under it."""
+    return tuple(
+        _segment(run, [int(each) for each in tally.checksums.arrays[number]], engine)
+        for number, run in enumerate(matrix.runs)
+    )
+
+
+def _segment(run: Run, hashes: Sequence[int], engine: Engine) -> Segment:
+    total, *samples = hashes
+    header, time, weighted = run.view.array.header, run.axes.time, run.sample_weights is not None
+    if run.stamp is not None and run.view.array.stamp() != run.stamp and total_of(run.view, engine) != total:
+        raise DataError(f"{header.name} changed while it was being read: run again once it is complete")
+    return Segment(
+        name=header.name,
+        location=header.location,
+        dataset=header.dataset,
+        frames=run.frames,
+        shape=header.shape,
+        dtype=header.dtype.name,
+        picks=run.view.picks,
+        time=None if time is None else run.view.kept[time],
+        samples=tuple(samples),
+        total=total,
+        stamp=run.stamp,
+        reading=run.reading,
+        weighted=weighted,
+        borrowed=run if header.location is None or weighted or is_url(header.location) else None,
+    )
+
+
+def check_read_again(recorded: Sequence[Segment], read: Sequence[Segment]) -> None:
+    """`read` is the record of a pass that began with the `recorded` inputs."""
+    for segment, now in zip(recorded, read, strict=False):
+        if segment.total != now.total:
+            raise rewritten(segment.name)
 
 
 def is_gone(location: str) -> bool:
-    return not is_url(location) and not os.path.exists(location)
+    return not (is_url(location) or os.path.exists(location))
+
+
+def can_reread(fitted: Fitted) -> bool:
+    def is_there(segment: Segment) -> bool:
+        if segment.borrowed is None and (segment.location is None or segment.weighted):
+            return False
+        return not any(map(is_gone, segment.files))
+
+    return not fitted.unrecorded and all(map(is_there, fitted.inputs))
 
 
 def recorded_runs(fitted: Fitted) -> list[Run]:
@@ -115,7 +89,7 @@ def recorded_runs(fitted: Fitted) -> list[Run]:
         raise DataError(
             f"this needs all the model's data again, and some came in batches that were not kept: {USE_SKETCH}"
         )
-    return [fitted.borrowed.get(segment.total) or _reopen(segment, fitted) for segment in fitted.inputs]
+    return [segment.borrowed or _reopen(segment, fitted) for segment in fitted.inputs]
 
 
 def _reopen(segment: Segment, fitted: Fitted) -> Run:
@@ -125,13 +99,10 @@ def _reopen(segment: Segment, fitted: Fitted) -> Run:
             f"{lead} {'had sample weights that were' if segment.location else 'was'} only in memory: {USE_SKETCH}"
         )
     try:
-        paths = segment.frames or (segment.location,)
-        arrays = [formats.open_path(path, dataset=segment.dataset, raw=segment.reading.raw) for path in paths]
+        array = array_of(segment)
     except InputNotFoundError:
-        raise RecordError(
-            f"{lead} is gone from {segment.location}: give its new path as an input, or {USE_SKETCH}"
-        ) from None
-    array = formats.stack(arrays) if segment.frames else arrays[0]
+        place = next(filter(is_gone, segment.files), segment.location)
+        raise RecordError(f"{lead} is gone from {place}: give its new path to update, or {USE_SKETCH}") from None
     if not fits_in(segment, array):
         raise rewritten(segment.name)
     run = open_run(View(array, segment.picks), segment.reading, fitted.features, segment.frames)

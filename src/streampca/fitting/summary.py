@@ -1,22 +1,23 @@
 """One solver's passes over one matrix, as a model of that matrix alone."""
 
-import bisect
 from dataclasses import replace
+
+import numpy as np
 
 from streampca.engine.fold import Engine
 from streampca.errors import DataError, UsageError
 from streampca.fitting import record
+from streampca.fitting.coverage import along
 from streampca.fitting.notes import notes_on
 from streampca.model import Fitted, Settings, Solution
 from streampca.numerics.factor import Factor
 from streampca.numerics.moments import Moments
 from streampca.numerics.scatter import Scatter
-from streampca.solvers import covariance, planner, sketch
+from streampca.solvers import covariance, running, sketch
 from streampca.solvers.base import Problem, check_range
 from streampca.source.matrix import Matrix
 from streampca.source.missing import despite_gaps
-from streampca.source.reader import reading
-from streampca.source.run import open_run
+from streampca.source.run import Run, open_run
 from streampca.source.selection import View, as_range
 
 
@@ -29,25 +30,19 @@ def summarize(problem: Problem, engine: Engine) -> Fitted:
                 f"no sample of {matrix.runs[0].header.name} is left: all are missing, masked or of weight 0"
             )
         own = replace(problem, matrix=matrix)
-        plan = planner.plan(own, engine)
-        with reading(matrix, plan.arrangement, engine) as reader:
-            state, solution = planner.SOLVERS[plan.solver].summarize(reader, own)
-            tally, passes = reader.tally, reader.passes
-            del reader
-        assert tally is not None
+        outcome = running.run(own, engine)
+        state, tally = outcome.state, outcome.tally
         moments = state if isinstance(state, Moments) else state.moments
         check_range(moments, own.settings)
-        segments = record.segments_of(matrix, tally, engine)
         return Fitted(
             own.settings,
             matrix.runs[0].reading,
             matrix.features,
-            plan.solver,
+            outcome.solver,
             state,
-            solution,
-            tuple(segments),
-            borrowed=record.borrowed_runs(segments, matrix.runs),
-            passes=passes,
+            outcome.solution,
+            record.segments_of(matrix, tally, engine),
+            passes=outcome.passes,
             notes=tuple(notes_on(matrix, own.settings, moments, tally)),
         )
 
@@ -77,20 +72,15 @@ def check_size(settings: Settings, rows: int, weight: float, features: int, *, s
 
 def without_unwritten_ends(matrix: Matrix) -> Matrix:
     """Less the skipped time points at the end of a run, so that an update finds them once they are written."""
-    runs = list(matrix.runs)
-    for number, run in enumerate(runs):
+
+    def trimmed(run: Run) -> Run:
         time, kept = run.axes.time, run.kept_times
-        if (
-            time is None
-            or kept is None
-            or kept[-1]
-            or run.steps
-            or not run.axes.time_is_sample
-            or run.sample_weights is not None
-        ):
-            continue
+        can_grow = run.axes.time_is_sample and not run.steps and run.sample_weights is None
+        if time is None or kept is None or kept[-1] or not can_grow:
+            return run
         picks, axis = run.view.picks, run.view.kept[time]
-        written = as_range(picks[axis])[: bisect.bisect_left(kept.cumsum(), kept.sum()) + 1]
-        view = View(run.view.array, (*picks[:axis], written, *picks[axis + 1 :]))
-        runs[number] = open_run(view, run.reading, matrix.features, run.frames)
-    return matrix if runs == list(matrix.runs) else matrix.having(runs)
+        written = as_range(picks[axis])[: np.flatnonzero(kept)[-1] + 1]
+        return open_run(View(run.view.array, along(picks, axis, written)), run.reading, matrix.features, run.frames)
+
+    runs = tuple(map(trimmed, matrix.runs))
+    return matrix if runs == matrix.runs else matrix.having(runs)

@@ -1,24 +1,31 @@
 """A fit from files to a stored model, which resumes after it has been killed."""
 
 import dataclasses
+import hashlib
 import json
 import logging
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
+from streampca.engine.fold import Engine
 from streampca.engine.journal import Journal
-from streampca.errors import UsageError
+from streampca.errors import InputNotFoundError, StoreError, UsageError
 from streampca.fitting import applying, intake
+from streampca.jobs.stored import split_keywords
 from streampca.model import Settings
-from streampca.pca import PCA, AnyPath, adopt, engine_of, settings_of
+from streampca.pca import PCA, AnyPath, adopt, engine_of, fitted_of, load, settings_of
 from streampca.solvers.planner import Plan
 from streampca.source.inputs import Source
 from streampca.store.checkpoint import Checkpoints
+from streampca.store.commit import read_attrs
 from streampca.store.guard import check_output
 from streampca.store.lock import locked
-from streampca.store.schema import encode_reading
+from streampca.store.schema import encode_reading, state_id
 
 _log = logging.getLogger("streampca")
 _USUAL_COUNT = 10
@@ -46,31 +53,53 @@ def fit(
     source, settings = intake.source_for(data, None), settings_of(pca)
     if source.batches is not None:
         raise UsageError("an iterator cannot be planned or resumed: use PCA.fit, then save")
-    if not dry_run:
-        if out is None:
-            raise UsageError("give the model's path with -o")
-        _check_outputs(source, out, scores, overwrite)
 
-    with engine_of(pca) as engine:
-        plan = intake.plan(source, settings, engine, strict=strict)
+    def show_plan(engine: Engine) -> None:
+        plan = intake.plan(source, settings, engine, strict=strict)  # also refuses what cannot be done
         if on_plan:
             on_plan(plan)
-        if dry_run or out is None:
-            return pca
+
+    if dry_run:
+        with engine_of(pca) as engine:
+            show_plan(engine)
+        return pca
+    if out is None:
+        raise UsageError("give the model's path with -o")
+
+    key = _job_key(source, settings)
+    checkpoints = Checkpoints(f"{os.path.abspath(out)}.partial", key or "")
+    last_step = f"saving, with the scores {scores and os.path.realpath(scores)}"
+    is_saved = not overwrite and _was_saved(out, checkpoints, last_step)
+    _check_outputs(source, out, scores, overwrite or is_saved)
+    with engine_of(pca) as engine:
+        show_plan(engine)
         with locked(out):
-            key = _job_key(source, settings)
-            checkpoints = Checkpoints(f"{os.path.abspath(out)}.partial", key or "")
             if overwrite:
                 checkpoints.clear()
             elif checkpoints.stale:
                 _log.warning("the inputs or the settings have changed since the last checkpoint: starting afresh")
-            journal = Journal(checkpoints, checkpoint_every) if key else None
-            fitted = intake.fit(source, settings, None, dataclasses.replace(engine, journal=journal), strict=strict)
-            adopt(pca, fitted).save(out, overwrite)
+            if is_saved:
+                _log.warning("resuming: the model had been saved")
+                pca = load(out, **split_keywords(parameters)[0])
+            else:
+                resumable = dataclasses.replace(engine, journal=Journal(checkpoints, checkpoint_every) if key else None)
+                adopt(pca, intake.fit(source, settings, None, resumable, strict=strict))
+                if key and (scores is not None or checkpoints.exist):  # the job does not end with saving
+                    checkpoints.save(last_step, {"state": np.array([state_id(fitted_of(pca))])})
+                pca.save(out, overwrite)
+            if scores is not None:
+                output = applying.Output(scores, overwrite or is_saved, [os.fspath(out)])
+                applying.transform(fitted_of(pca), source, engine, output)
             checkpoints.clear()
-        if scores is not None:
-            applying.transform(fitted, source, engine, applying.Output(scores, overwrite, [os.fspath(out)]))
     return pca
+
+
+def _was_saved(out: AnyPath, checkpoints: Checkpoints, last_step: str) -> bool:
+    """Whether the model at `out` is the one that this job saved before it was killed."""
+    with suppress(StoreError, InputNotFoundError):
+        if checkpoints.exist and (saved := checkpoints.load(last_step)):
+            return bool(read_attrs(out)[0]["state"] == saved["state"][0])
+    return False
 
 
 def _check_outputs(source: Source, out: AnyPath, scores: AnyPath | None, overwrite: bool) -> None:
@@ -84,8 +113,6 @@ def _check_outputs(source: Source, out: AnyPath, scores: AnyPath | None, overwri
 
 def _job_key(source: Source, settings: Settings) -> str | None:
     """All that a checkpoint depends on; None if an input could change without our noticing."""
-    import hashlib
-
     if any(run.stamp is None for run in source.runs):
         return None
     overlays = hashlib.sha256()

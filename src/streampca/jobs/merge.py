@@ -7,7 +7,7 @@ from typing import Any
 
 from streampca import formats
 from streampca.errors import UsageError
-from streampca.fitting import growth, merging
+from streampca.fitting import intake, merging, solving
 from streampca.jobs.stored import retune
 from streampca.pca import PCA, AnyPath, adopt, engine_of, fitted_of, load, settings_of
 from streampca.store.guard import check_output
@@ -32,10 +32,13 @@ def merge(
     check_output(out, overwrite=overwrite, inputs=paths)
     with locked(out):
         pca = load(paths[0], **run)
-        first = [(paths[0], fitted_of(pca))]
+        first = [(paths[0], fitted_of(pca))]  # before k changes, which this model alone may not bear
         others = ((path, fitted_of(load(path, **run))) for path in paths[1:])
         settings = settings_of(retune(pca, n_components, solver))
         with engine_of(pca) as engine:
             fitted = merging.merged(itertools.chain(first, others), settings, engine)
-            adopt(pca, growth.solved(fitted, settings, engine, reread=True)).save(out, overwrite)
+            fitted = solving.solved(fitted, settings, engine, reread=True)
+        if n_components is not ...:
+            intake.check_fitted(fitted)
+        adopt(pca, fitted).save(out, overwrite)
     return pca

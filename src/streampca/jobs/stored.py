@@ -1,8 +1,15 @@
 """What the jobs on stored models share."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from streampca.pca import PCA
+from streampca.pca import PCA, RUN
+
+
+def split_keywords(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those that say how a job runs, where they are given; and the rest, which are reading options."""
+    run = {name: keywords[name] for name in RUN if keywords.get(name) is not None}
+    return run, {name: value for name, value in keywords.items() if name not in RUN}
 
 
 def retune(pca: PCA, n_components: Any, solver: str | None) -> PCA:

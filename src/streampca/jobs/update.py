@@ -1,30 +1,30 @@
 """Adding what is new to a stored model, once or for as long as data arrives."""
 
-import itertools
+import glob
+import logging
 import math
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from streampca import formats
-from streampca.errors import DataError, InputNotFoundError, UsageError
-from streampca.fitting import growth, intake
-from streampca.fitting.readiness import Watch
-from streampca.fitting.record import RecordError
+from streampca.errors import InputNotFoundError, UsageError
+from streampca.fitting import intake, solving
+from streampca.fitting.readiness import Watch, waiting
 from streampca.formats import Array
-from streampca.jobs.stored import retune
+from streampca.jobs.stored import retune, split_keywords
 from streampca.model import Fitted, Reading
 from streampca.pca import PCA, AnyPath, adopt, engine_of, fitted_of, load, settings_of
 from streampca.source.inputs import Source, absolute, open_paths
-from streampca.source.matrix import MismatchError
 from streampca.source.options import with_options
-from streampca.store.lock import locked
+from streampca.store.disk import resolve
+from streampca.store.lock import LockedError, locked
 from streampca.store.schema import loading_bytes
+from streampca.store.swap import tidy
 from streampca.text import counted
-
-_RUN = ("memory", "threads", "client", "progress")
 
 
 @dataclass(frozen=True)
@@ -66,31 +66,35 @@ def watch(
     """`update` every so many seconds, without end, waiting on whatever is still being written."""
     if not (isinstance(every, int | float) and 0 < every < math.inf):
         raise UsageError(f"the time between updates must be a positive number of seconds, not {every!r}")
-    memory = Watch()
-    for look in itertools.count():
-        time.sleep(every * bool(look))
-        yield _update(model, inputs, n_components, solver, keywords, memory)
+    state = Watch()
+    while True:
+        try:
+            yield _update(model, inputs, n_components, solver, keywords, state)
+        except LockedError as error:
+            state.tell(f"waiting: {error}")
+        time.sleep(every)
+        state.look_again()
 
 
 def _update(
     model: AnyPath, inputs: Any, n_components: Any, solver: str | None, keywords: Mapping[str, Any], watch: Watch | None
 ) -> Update:
-    options = {name: value for name, value in keywords.items() if name not in _RUN}
+    run, options = split_keywords(keywords)
     loading_bytes(model)  # a missing model is not a lock that cannot be taken
     with locked(model):
-        pca = load(model, **{name: keywords.get(name) for name in _RUN})
+        pca = load(model, **run)
+        with suppress(OSError):  # what a killed update left, even if there is nothing to save this time
+            tidy(resolve(model))
         before = fitted = fitted_of(pca)
         settings = settings_of(retune(pca, n_components, solver))
         with engine_of(pca) as engine:
             for source in _sources(before, model, inputs, options, watch):
-                try:
+                with waiting(watch):
                     fitted = intake.extend(fitted, settings, source, None, engine, watch) or fitted
-                except DataError as error:
-                    if not watch or isinstance(error, RecordError | MismatchError):
-                        raise
-                    watch.wait(str(error))
             if fitted is not before or settings != before.settings:
-                fitted = growth.solved(fitted, settings, engine, reread=True)
+                fitted = solving.solved(fitted, settings, engine, reread=True)
+                if n_components is not ... and not watch:
+                    intake.check_fitted(fitted)
                 adopt(pca, fitted).save(model)
     added = tuple(dict.fromkeys(segment.name for segment in fitted.inputs[len(before.inputs) :]))
     new_samples = fitted.moments.weight - before.moments.weight
@@ -107,40 +111,34 @@ def _sources(
         yield from [source] if source.batches is None else map(source.of_batch, source.batches)
         return
     groups = [(tuple(map(os.fspath, listed)), fitted.reading)] if listed else fitted.patterns
+    found = False
     for patterns, remembered in groups:
-        reading = with_options(remembered, options)
-        paths = [path for path in _expand(patterns, lenient=not listed or bool(watch)) if not _is_same(path, model)]
+        reading, paths = with_options(remembered, options), []
+        with waiting(watch):
+            # Files that were recorded may have been cleared away, and those that are watched for may be yet to come.
+            paths = formats.expand(patterns if listed and not watch else list(filter(_matches, patterns)))
+        paths = [path for path in paths if os.path.realpath(path) != os.path.realpath(model)]
+        found |= bool(paths)
         if arrays := _open(paths, reading, watch):
             source = Source(reading, arrays, tuple(map(absolute, patterns)), model=fitted.features)
             intake.check_confounds(source, fitted)
             yield source
+    if groups and not found:  # a disk that is not mounted must not pass for a quiet day
+        tell = watch.tell if watch else logging.getLogger("streampca").warning
+        tell(f"no input was found: nothing matches {groups[-1][0][-1]}")
 
 
-def _expand(patterns: Sequence[str], *, lenient: bool) -> list[str]:
-    """When `lenient`, files may have been cleared away, or be yet to come."""
-
-    def exists(pattern: str) -> bool:
-        try:
-            return bool(formats.expand([pattern]))
-        except InputNotFoundError:
-            return False
-
-    return formats.expand(list(filter(exists, patterns)) if lenient else patterns)
-
-
-def _is_same(path: str, model: AnyPath) -> bool:
-    return os.path.realpath(path) == os.path.realpath(model)
+def _matches(pattern: str) -> bool:
+    try:
+        return bool(formats.expand([pattern]))
+    except InputNotFoundError:  # a broken link among the matches must not hide the others
+        return glob.has_magic(pattern) and bool(glob.glob(os.path.expanduser(pattern), recursive=True))
 
 
 def _open(paths: Sequence[str], reading: Reading, watch: Watch | None) -> tuple[Array, ...]:
     arrays: list[Array] = []
     for path in paths:
-        try:
+        with waiting(watch):
             arrays += open_paths([path], reading)
-        except DataError as error:
-            if not watch:
-                raise
-            watch.wait(str(error))
-            if reading.stack and reading.per_run:
-                return ()
-    return tuple(arrays)
+    is_one_run = reading.stack and reading.per_run
+    return () if is_one_run and len(arrays) < len(paths) else tuple(arrays)

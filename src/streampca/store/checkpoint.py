@@ -30,6 +30,11 @@ class Checkpoints:
         self.stale = self._key_on_disk() not in (None, self._key)
         """Whether another job's checkpoints were found. The first `load` or `save` discards them."""
 
+    @property
+    def exist(self) -> bool:
+        """For this job."""
+        return self._key_on_disk() == self._key
+
     def load(self, name: str) -> dict[str, NDArray[Any]] | None:
         """What was last saved under `name` for this key, unless it is damaged."""
         if not self._is_ready() or not (place := current(self._entry(name))):

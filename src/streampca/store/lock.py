@@ -18,6 +18,10 @@ _held: dict[tuple[Path, int], int] = {}
 """The descriptor of each lock file, by its path and the thread that holds it."""
 
 
+class LockedError(StoreError):
+    """Another job is writing the same path."""
+
+
 @contextmanager
 def locked(path: AnyPath) -> Iterator[None]:
     """Keep other writers from `path`, which need not exist. The thread that holds the lock may take it again."""
@@ -53,7 +57,7 @@ def _acquire(file: Path, path: AnyPath) -> int:
             raise
         os.close(descriptor)
         time.sleep(_PAUSE)
-    raise StoreError(f"{os.fspath(path)} is locked: another streampca job is writing it; wait for that job to end")
+    raise LockedError(f"{os.fspath(path)} is locked: another streampca job is writing it; wait for that job to end")
 
 
 def _open(file: Path) -> int:

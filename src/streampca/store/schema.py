@@ -110,7 +110,8 @@ def to_bundle(fitted: Fitted) -> Bundle:
     def entry(segment: Segment) -> Json:
         picks = [[pick.start, pick.stop, pick.step] if isinstance(pick, range) else pick for pick in segment.picks]
         hashes = {"total": f"{segment.total:x}", "samples": [f"{sample:x}" for sample in segment.samples]}
-        return {**vars(segment), **hashes, "picks": picks, "reading": place(segment.reading)}
+        saved = {name: value for name, value in vars(segment).items() if name != "borrowed"}
+        return {**saved, **hashes, "picks": picks, "reading": place(segment.reading)}
 
     record = {
         "state": next(name for name, kind in _STATES.items() if isinstance(fitted.state, kind)),
@@ -126,6 +127,7 @@ def to_bundle(fitted: Fitted) -> Bundle:
         "copies": dict(fitted.copies),
         "held": len(fitted.held),
         "unrecorded": fitted.unrecorded,
+        "marks": fitted.marks,
         "notes": fitted.notes,
         "bytes": fitted.nbytes + (features.mask is not None) * 8 * len(solution.values) * features.size,
     }
@@ -163,9 +165,10 @@ def from_bundle(bundle: Bundle) -> Fitted:
         Solution(features.kept(public["components"].values), arrays["values"], arrays["errors"]),
         tuple(_segment(entry, readings) for entry in record["inputs"]),
         tuple((tuple(patterns), readings[place]) for patterns, place in record["patterns"]),
-        record["copies"],
+        {key: (state, original) for key, (state, original) in record["copies"].items()},
         tuple((arrays[f"held.{number}"], arrays.get(f"held_weights.{number}")) for number in range(record["held"])),
         unrecorded=record["unrecorded"],
+        marks=tuple(record["marks"]),
         passes=attrs["passes"],
         notes=tuple(record["notes"]),
     )
