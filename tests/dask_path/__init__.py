@@ -1,0 +1,1 @@
+"""Dask's SVD, clusters and remote stores."""
