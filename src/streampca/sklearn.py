@@ -118,10 +118,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         if not variances.all() or (others and not noise):
             return np.full(len(rows), -np.inf)
         scores = rows @ components.T
-        deviance: Floats = (scores**2 / variances + np.log(2 * np.pi * variances)).sum(1)
+        deviance = (scores**2 / variances + np.log(2 * np.pi * variances)).sum(1)
         if others:
             deviance += ((rows - scores @ components) ** 2).sum(1) / noise + others * np.log(2 * np.pi * noise)
-        return -deviance / 2 - float(np.log(scale).sum())
+        likelihoods: Floats = -deviance / 2 - np.log(scale).sum()
+        return likelihoods
 
     def score(self, X: Any, y: object = None) -> float:
         """The mean of `score_samples`, by which a grid search can choose `n_components`."""
