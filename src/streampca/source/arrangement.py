@@ -152,6 +152,8 @@ class _Pricer:
                     lines = max(self.fewest, lines // 2)
                     option = self.price(staging, aligned, threads, shared, lines)
                 yield option
+                if option.early_passes and self.longest <= 16 * demand.lines:  # whole series need no sums first
+                    yield self.price(staging, aligned, threads, shared, self.longest)
 
     def price(self, staging: Staging, aligned: bool, threads: int, shared: bool, lines: int) -> Arrangement:
         demand, engine, matrix = self.demand, self.engine, self.matrix
