@@ -73,7 +73,7 @@ class PCA:
         else:
             fresh = self._sibling(None).partial_fit(source, sample_weight=sample_weight)
             if fresh._fitted is None:
-                raise DataError("the iterator has no batches left: an iterator can be read only once")
+                raise DataError("the iterator gave no samples: it can be read only once, so make a new one")
             intake.check_fitted(fitted := fitted_of(fresh))
         self._tokens = {}  # this is no longer the model that those paths hold
         return adopt(self, fitted)
@@ -121,9 +121,7 @@ class PCA:
     def _add_batches(self, source: Source, sample_weight: ArrayLike | None) -> Self:
         if sample_weight is not None:
             raise UsageError("an iterator takes no sample_weight: give each batch and its weights to partial_fit")
-        for batch in source.batches or ():
-            if 0 in getattr(batch, "shape", ())[:1]:
-                continue
+        for batch in intake.batches_of(source):
             as_remembered = self._fitted is not None and self._fitted.reading is source.reading
             self.partial_fit(batch if as_remembered and not source.reading.per_run else source.of_batch(batch))
         return self

@@ -66,6 +66,13 @@ def test_an_iterator_is_read_with_its_options():
     assert_exact(pca, movie[:, mask])
 
 
+@pytest.mark.parametrize("solver", ["covariance", "gram"])
+def test_a_batch_may_be_dropped_whole(solver):
+    gaps = VALUES[:1] * [np.nan, *[1] * 7]
+    batches = iter([gaps, VALUES[:10], gaps, VALUES[10:]])
+    assert_exact(PCA(3, solver=solver).fit(streampca.open(batches, missing="drop-samples")), VALUES)
+
+
 def test_a_bad_batch_in_an_iterator_keeps_those_before_it():
     pca = PCA(3)
     with pytest.raises(DataError, match="NaN"):

@@ -172,6 +172,13 @@ def test_a_snapshot_that_was_skipped_stays_so_when_its_original_is_cleared_away(
     assert_holds(VALUES)
 
 
+def test_a_snapshot_is_compared_with_an_original_that_has_just_moved():
+    fit(write("m.npy", VALUES))
+    os.rename("m.npy", "z.npy")
+    write("a.npy", VALUES[:30])
+    assert not update("m.zarr", "*.npy").changed
+
+
 def test_a_half_copied_zarr_of_a_known_file_is_not_new_data():
     fit(write("a.zarr", VALUES))
     zarr.create_array("b.zarr", shape=VALUES.shape, dtype=float, chunks=(10, 6))[:40] = VALUES[:40]
@@ -317,6 +324,21 @@ def test_zeros_at_the_end_are_data_when_the_user_says_so():
     assert not update("m.zarr").changed
     update("m.zarr", unwritten="fill")
     assert_holds(np.vstack([VALUES[:50], np.zeros((5, 6))]))
+
+
+def test_a_finished_file_may_end_in_zeros():
+    fit(write("a.h5", VALUES[:50]))
+    update("m.zarr", write("b.h5", rest := np.vstack([VALUES[50:], np.zeros((2, 6))])))
+    assert_holds(np.vstack([VALUES[:50], rest]))
+
+
+def test_appended_time_points_that_are_all_dropped_are_nothing_new():
+    fit(write("a.h5", VALUES[:50]), missing="drop-samples")
+    append("a.h5", VALUES[:2] * [1, np.nan, 1, 1, 1, 1])
+    assert not update("m.zarr").changed
+    append("a.h5", VALUES[50:])
+    update("m.zarr")
+    assert_holds(VALUES)
 
 
 def during_the_pass(monkeypatch, happen):

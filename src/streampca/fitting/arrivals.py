@@ -9,7 +9,7 @@ from streampca.fitting.ledger import Ledger
 from streampca.fitting.readiness import ready_length, waiting
 from streampca.fitting.recognition import outline
 from streampca.formats import Array
-from streampca.model import Picks, Segment
+from streampca.model import Picks
 from streampca.source.axes import resolve_axes
 from streampca.source.inputs import Source, locations
 from streampca.source.run import Run, open_run
@@ -27,6 +27,13 @@ class _File:
     """Counted among all its axes."""
     time_is_sample: bool
 
+    @classmethod
+    def of(cls, array: Array, stamp: str | None, still: bool, source: Source) -> "_File":
+        view = View(array, picks_of(array.header, source.reading.select))
+        axes = resolve_axes(view.header, source.reading, source.model)
+        time = None if axes.time is None else view.kept[axes.time]
+        return cls(array, stamp, still, view.picks, time, axes.time_is_sample)
+
     @property
     def name(self) -> str:
         return self.array.header.name
@@ -41,7 +48,7 @@ class _File:
 
 def new_runs(source: Source, ledger: Ledger) -> list[Run]:
     """What `source` holds that is not in the record, is not there twice, and is not still being written."""
-    arrivals, watch = _Arrivals(source, ledger), ledger.watch
+    arrivals, watch, files = _Arrivals(source, ledger), ledger.watch, []
     for array in source.arrays:
         if array.header.location is None:
             arrivals.runs.append(source.run(array))
@@ -49,7 +56,11 @@ def new_runs(source: Source, ledger: Ledger) -> list[Run]:
         stamp = array.stamp()
         still = watch is None or watch.is_still(array.header, stamp)
         with waiting(watch, settled=still):
-            arrivals.look_at(array, stamp, still)
+            file = _File.of(array, stamp, still, source)
+            files += [file] if arrivals.may_have_more(file) else []
+    for file in files:  # only now, when the record has followed every file that has moved
+        with waiting(watch, settled=file.still):
+            arrivals.take(file)
     return arrivals.runs
 
 
@@ -59,29 +70,26 @@ class _Arrivals:
         self._source, self._ledger = source, ledger
         self._by_opening: dict[object, list[Run]] = {}
 
-    def look_at(self, array: Array, stamp: str | None, still: bool) -> None:
-        source, ledger = self._source, self._ledger
+    def may_have_more(self, file: _File) -> bool:
+        """Also checks the file against the record, and brings that up to date."""
+        ledger, array = self._ledger, file.array
         own = ledger.own(array)
-        view = View(array, picks_of(array.header, source.reading.select))
-        axes = resolve_axes(view.header, source.reading, source.model)
-        time = None if axes.time is None else view.kept[axes.time]
-        file = _File(array, stamp, still, view.picks, time, axes.time_is_sample)
-
         has_more = bool(file.without([ledger.inputs[number].picks for number in own]))
-        ledger.verify(own, array, stamp, thoroughly=not has_more)
+        ledger.verify(own, array, file.stamp, thoroughly=not has_more)
         if not has_more:
-            return
-        if original := ledger.original_of(array, stamp, source.reading.select):
+            return False
+        original = ledger.original_of(array, file.stamp, self._source.reading.select)
+        if original is None or record.is_gone(original):
+            ledger.follow_moves(array, file.stamp)
+        if original:
             ledger.tell_copy(file.name, original)
-            if record.is_gone(original):
-                self._copied(file, None)  # so that the record follows it
-        else:
-            self._take_ready(file, own)
+        return original is None
 
-    def _take_ready(self, file: _File, own: list[int]) -> None:
+    def take(self, file: _File) -> None:
+        """Add a run for each stretch of time that is ready, and is neither in the record nor in another arrival."""
         source, ledger, length = self._source, self._ledger, self._ready_length(file)
-        taken = [ledger.inputs[number] for number in own]
-        copied = self._copied(file, None if file.time is None else length)
+        taken = [ledger.inputs[number] for number in ledger.own(file.array)]
+        copied = [(ledger.inputs[number], part) for number, part in ledger.copied_by(file.array, length)]
         fresh = file.without([segment.picks for segment in taken] + [part for _, part in copied])
         ready = [part for picks in fresh if (part := before(picks, file.time, length))] if length else []
         if ready != fresh and file.still:
@@ -112,7 +120,9 @@ class _Arrivals:
         """In time points. A file without time counts as one."""
         if file.time is None:
             return int(file.still)
-        if self._source.reading.unwritten == "fill" and not self._ledger.watch:
+        # A new file that has all its chunks is taken as `fit` would take it, blank time points included.
+        is_whole = not self._ledger.own(file.array) and file.array.stored(file.time) is None
+        if not self._ledger.watch and (is_whole or self._source.reading.unwritten == "fill"):
             return file.array.header.shape[file.time]
         return ready_length(file.array, file.time, still=file.still)
 
@@ -122,18 +132,11 @@ class _Arrivals:
             f"if they are data, update with --unwritten fill{' and without --watch' * bool(self._ledger.watch)}"
         )
 
-    def _copied(self, file: _File, length: int | None) -> list[tuple[Segment, Picks]]:
-        """The segments of other files that this one holds, and where. The record follows those that have moved."""
-        ledger = self._ledger
-        found = [(number, ledger.inputs[number], part) for number, part in ledger.copied_by(file.array, length)]
-        ledger.follow([number for number, segment, part in found if part == segment.picks], file.array, file.stamp)
-        return [(segment, part) for _, segment, part in found]
-
     def _opening(self, file: _File, picks: Picks) -> object:
         """The same for all parts of files that start alike, however long they are."""
         header, time = file.array.header, file.time
         first = picks if time is None else along(picks, time, as_range(picks[time])[:1])
-        return outline(header.dtype.name, header.shape, time), first, self._ledger.recognizer.opening(file.array, first)
+        return header.dtype, outline(header.shape, time), first, self._ledger.recognizer.opening(file.array, first)
 
     def _less_twins(self, file: _File, picks: Picks, originals: list[str]) -> Picks | None:
         """`picks`, less the start that it shares with other arrivals. Those are added to `originals`."""

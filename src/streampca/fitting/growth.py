@@ -6,7 +6,7 @@ from streampca.engine.budget import format_size
 from streampca.engine.fold import Engine
 from streampca.errors import BudgetError
 from streampca.fitting import held, overlap, record, solving
-from streampca.fitting.summary import summarize
+from streampca.fitting.summary import NothingLeftError, summarize
 from streampca.model import Fitted, Settings
 from streampca.numerics.factor import Factor
 from streampca.numerics.scatter import Scatter
@@ -129,6 +129,8 @@ def _holding(fitted: Fitted, settings: Settings, matrix: Matrix, engine: Engine)
             f"the memory budget of {format_size(engine.budget.total)}: {record.USE_SKETCH}, or give more memory"
         )
     batches, features = held.rows_of(matrix, engine)
+    if not batches:
+        raise NothingLeftError.of(matrix)
     grown = fitted.having(features=features, held=held.joined(fitted.held, batches))
     if fitted.inputs or fitted.unrecorded:  # solving later would read them when a result is asked for
         return solving.refit(grown, settings, (), engine)

@@ -1,6 +1,7 @@
 """From what a user gives to a model: `fit` starts afresh, and `extend` adds only what is new."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from streampca.errors import DataError, UsageError
 from streampca.fitting import arrivals, growth, new_frames, solving
 from streampca.fitting.ledger import Ledger
 from streampca.fitting.readiness import Watch
-from streampca.fitting.summary import check_size, without_unwritten_ends
+from streampca.fitting.summary import NothingLeftError, check_size, without_unwritten_ends
 from streampca.model import Fitted, Named, Settings
 from streampca.solvers import planner
 from streampca.solvers.base import Problem
@@ -29,6 +30,11 @@ def source_for(data: Any, fitted: Fitted | None, options: Mapping[str, Any] | No
     source = resolve(data, with_options(fitted.reading, options or {}), fitted.features)
     check_confounds(source, fitted)
     return source
+
+
+def batches_of(source: Source) -> Iterator[Any]:
+    """Less the empty ones, which a filter may well yield."""
+    return (batch for batch in source.batches or () if 0 not in getattr(batch, "shape", ())[:1])
 
 
 def check_confounds(source: Source, fitted: Fitted) -> None:
@@ -88,7 +94,9 @@ def extend(
     features = fitted.features if fitted else None
     if not locations(source.arrays):
         matrix = source.matrix(features).with_weights(weights)
-        return growth.with_batch(fitted, settings, matrix, engine) if matrix.rows else fitted
+        with suppress(NothingLeftError):
+            return growth.with_batch(fitted, settings, matrix, engine) if matrix.rows else fitted
+        return fitted
 
     if features and source.are_flat():
         source = source.as_flat()
@@ -99,5 +107,8 @@ def extend(
         if weights is not None and [run.shape for run in runs] != [run.shape for run in source.runs]:
             raise DataError("the model has a part of these inputs already, so sample_weight does not fit what is new")
         source.check_confounds()
-        fitted = growth.with_files(fitted, settings, source.matrix_of(runs, features).with_weights(weights), engine)
+        try:
+            fitted = growth.with_files(fitted, settings, source.matrix_of(runs, features).with_weights(weights), engine)
+        except NothingLeftError as error:
+            ledger.tell(str(error))
     return fitted and _remembering(fitted, source)

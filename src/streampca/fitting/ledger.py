@@ -1,5 +1,6 @@
 """A model's record while files are compared with it. It is kept current: files get touched, copied and moved."""
 
+import functools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -85,7 +86,7 @@ class Ledger:
         for number in touched if stamp else ():
             self.inputs[number] = replace(self.inputs[number], stamp=stamp)
 
-    def copied_by(self, array: Array, length: int | None) -> Iterator[tuple[int, Picks]]:
+    def copied_by(self, array: Array, length: int) -> Iterator[tuple[int, Picks]]:
         """The segments of other arrays that `array` holds too, each with the part of it that is held.
 
         Only the first `length` time points of `array` are known to have been written.
@@ -100,6 +101,15 @@ class Ledger:
                     break  # a later segment that agrees, a blank frame for instance, would be a coincidence
                 yield number, part
 
+    def follow_moves(self, array: Array, stamp: str | None) -> None:
+        """The record follows those of its files that are gone, and that `array` holds."""
+        if self._has_lost_files:
+            self.follow([number for number, _ in self.copied_by(array, length=0)], array, stamp)
+
+    @functools.cached_property
+    def _has_lost_files(self) -> bool:
+        return any(record.is_gone(file) for segment in self.inputs for file in segment.files)
+
     def follow_frames(self, copies: Mapping[str, str]) -> None:
         """Frames that are gone live on in their `copies`."""
         for number, segment in enumerate(self.inputs):
@@ -112,6 +122,7 @@ class Ledger:
         header = array.header
         moved = [n for n in numbers if any(map(record.is_gone, self.inputs[n].files))]
         for number in moved:
+            self.tell(f"{header.name} holds a copy of {self.inputs[number].name}, which is gone: recorded in its place")
             self.inputs[number] = replace(
                 self.inputs[number],
                 name=header.name,

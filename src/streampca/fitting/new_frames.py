@@ -68,11 +68,11 @@ def _recorded_count(frames: list[Array], ledger: Ledger) -> int:
         head = frames[:count]
         stack = stacks.get(count) or stacks.setdefault(count, formats.stack(head))
         if ledger.recognizer.holds(segment, stack):
-            ledger.tell_copy(stack.header.name, segment.name)
-            for frame, original in zip(head, segment.frames, strict=True):
-                if not record.is_gone(original):
-                    ledger.note_copy(frame, frame.stamp(), None, original)
             ledger.follow([number], stack, stack.stamp(), locations(head))
+            if ledger.inputs[number] is segment:
+                ledger.tell_copy(stack.header.name, segment.name)
+                for frame, original in zip(head, segment.frames, strict=True):
+                    ledger.note_copy(frame, frame.stamp(), None, original)
             return count
     return 0
 

@@ -10,8 +10,7 @@ import numpy as np
 from streampca.engine.fold import Engine
 from streampca.errors import DataError
 from streampca.fitting.coverage import shared_count
-from streampca.fitting.recognition import Recognizer, array_of, outline
-from streampca.formats import Array
+from streampca.fitting.recognition import Recognizer, outline
 from streampca.model import Fitted, Segment
 from streampca.source.selection import as_range
 
@@ -47,7 +46,6 @@ class Seen:
         self._recognizer = Recognizer(engine)
         self._marks: set[str] = set()
         self._segments: defaultdict[object, list[Segment]] = defaultdict(list)
-        self._arrays: dict[Segment, Array] = {}
 
     def add(self, fitted: Fitted, name: str) -> None:
         """Refuse a model that shares data with an earlier one."""
@@ -78,8 +76,8 @@ class Seen:
         shorter, longer = sorted((first, second), key=lambda segment: _content(segment)[2])
         if _content(shorter)[2] != _content(longer)[2] and shorter.total and longer.location:
             with suppress(DataError):
-                array = self._arrays.get(longer) or self._arrays.setdefault(longer, array_of(longer))
-                return self._recognizer.holds(shorter, array) and shared_count(shorter.picks, longer.picks) > 0
+                if (array := self._recognizer.original(longer)) and self._recognizer.holds(shorter, array):
+                    return shared_count(shorter.picks, longer.picks) > 0
         return False
 
 
@@ -93,5 +91,5 @@ def _places(segment: Segment) -> set[object]:
 
 def _keys(segment: Segment) -> set[object]:
     """Segments that overlap have one of these in common."""
-    opening = (outline(segment.dtype, segment.shape, segment.time), segment.samples[:1])
+    opening = (segment.dtype, outline(segment.shape, segment.time), segment.samples[:1])
     return {_content(segment), *[opening] * bool(segment.samples), *_places(segment)}

@@ -1,6 +1,7 @@
 """Knowing data by its values, under any name: by a few sampled blocks first, and then by a checksum of them all."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca import formats
-from streampca.boxes import Box
+from streampca.boxes import Box, Shape
 from streampca.engine.fold import Engine
 from streampca.engine.work import Sums
 from streampca.errors import DataError
@@ -42,14 +43,15 @@ def array_of(segment: Segment) -> Array:
     return formats.stack(arrays) if segment.frames else arrays[0]
 
 
-def outline(dtype: str, shape: Sequence[int], time: int | None) -> tuple[object, ...]:
+@functools.lru_cache(maxsize=4096)
+def outline(shape: Shape, time: int | None) -> tuple[int | None, ...]:
     """What stays the same while an array grows."""
-    return dtype, *(None if axis == time else size for axis, size in enumerate(shape))
+    return tuple(None if axis == time else size for axis, size in enumerate(shape))
 
 
 def _has_outline(segment: Segment, array: Array) -> bool:
     header, time = array.header, segment.time
-    return outline(header.dtype.name, header.shape, time) == outline(segment.dtype, segment.shape, time)
+    return header.dtype == segment.dtype and outline(header.shape, time) == outline(segment.shape, time)
 
 
 def fits_in(segment: Segment, array: Array) -> bool:
@@ -60,6 +62,7 @@ def fits_in(segment: Segment, array: Array) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=4096)
 def _first_box(picks: Picks) -> Box:
     return sample_boxes(tuple(len(pick) for pick in picks if isinstance(pick, range)))[0]
 
@@ -70,6 +73,7 @@ class Recognizer:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._hashes: dict[tuple[object, Array, Picks], Any] = {}
+        self._originals: dict[Segment, Array | None] = {}
 
     def looks_like(self, segment: Segment, array: Array) -> bool:
         """By the sampled blocks alone."""
@@ -84,7 +88,7 @@ class Recognizer:
         """By every value."""
         return self.looks_like(segment, array) and self._hash(self._total, array, segment.picks) == segment.total
 
-    def start_held(self, segment: Segment, array: Array, length: int | None = None) -> Picks | None:
+    def start_held(self, segment: Segment, array: Array, length: int) -> Picks | None:
         """The part of the segment within the first `length` time points of `array`, if that is a copy cut short.
 
         The record has no checksum of a part, so only the original can tell.
@@ -92,16 +96,25 @@ class Recognizer:
         time = segment.time
         if time is None or not segment.samples or not _has_outline(segment, array):
             return None
-        part = before(segment.picks, time, array.header.shape[time] if length is None else length)
+        part = before(segment.picks, time, length)
         if part is None or part == segment.picks:
             return None
         if _first_box(part) == _first_box(segment.picks) and self.opening(array, part) != segment.samples[0]:
             return None
         with suppress(DataError):
-            original = array_of(segment)
-            if self.looks_like(segment, original) and self.agree(array, original, part):
+            original = self.original(segment)
+            if original and self.agree(array, original, part) and self.looks_like(segment, original):
                 return part
         return None
+
+    def original(self, segment: Segment) -> Array | None:
+        """What is now at the segment's place, if that opens and could hold it."""
+        if segment not in self._originals:
+            self._originals[segment] = None
+            with suppress(DataError):
+                array = array_of(segment)
+                self._originals[segment] = array if fits_in(segment, array) else None
+        return self._originals[segment]
 
     def agree(self, first: Array, second: Array, picks: Picks) -> bool:
         """Whether every value in `picks` is the same in both."""

@@ -21,14 +21,20 @@ from streampca.source.run import Run, open_run
 from streampca.source.selection import View, as_range
 
 
+class NothingLeftError(DataError):
+    """Fatal to a fit. To a model that is being added to, it is only nothing new."""
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> "NothingLeftError":
+        return cls(f"no sample of {matrix.runs[0].header.name} is left: all are missing, masked or of weight 0")
+
+
 def summarize(problem: Problem, engine: Engine) -> Fitted:
     """Not solved yet, unless the solver solves as it goes."""
 
     def attempt(matrix: Matrix) -> Fitted:
         if not matrix.rows:
-            raise DataError(
-                f"no sample of {matrix.runs[0].header.name} is left: all are missing, masked or of weight 0"
-            )
+            raise NothingLeftError.of(matrix)
         own = replace(problem, matrix=matrix)
         outcome = running.run(own, engine)
         state, tally = outcome.state, outcome.tally

@@ -108,7 +108,7 @@ def _sources(
     listed = inputs if isinstance(inputs, list | tuple) else () if inputs is None else [inputs]
     if not all(isinstance(item, str | os.PathLike) for item in listed):
         source = intake.source_for(inputs, fitted, options)
-        yield from [source] if source.batches is None else map(source.of_batch, source.batches)
+        yield from [source] if source.batches is None else map(source.of_batch, intake.batches_of(source))
         return
     groups = [(tuple(map(os.fspath, listed)), fitted.reading)] if listed else fitted.patterns
     found = False
