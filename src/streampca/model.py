@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,16 @@ from streampca.numerics.worker import Floats
 
 SOLVERS = ("auto", "covariance", "gram", "krylov", "sketch", "dask-svd")
 RULES = ("mle", "gavish-donoho")
+_DOUBLE_ENDINGS = (
+    ".nii.gz",
+    ".mgh.gz",
+    ".dtseries.nii",
+    ".dscalar.nii",
+    ".ptseries.nii",
+    ".ome.tif",
+    ".ome.tiff",
+    ".ome.zarr",
+)
 
 Count = int | float | str | None
 Axis = int | str
@@ -102,6 +113,14 @@ class Named:
     dims: tuple[str | None, ...] = ()
     geometry: Mapping[str, Any] = field(default_factory=dict)
     coords: Mapping[str, Coordinate] = field(default_factory=dict)
+    location: str | None = None
+
+
+def named_after(template: str, location: str) -> str:
+    """`template`, with `{dir}` and `{stem}` as those of an input."""
+    folder, name = os.path.split(location.rstrip("/"))
+    ending = next((ending for ending in _DOUBLE_ENDINGS if name.lower().endswith(ending)), os.path.splitext(name)[1])
+    return folder.join(part.replace("{stem}", name[: len(name) - len(ending)]) for part in template.split("{dir}"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +143,13 @@ class Reading:
     period: int | None = None
     bin: int | None = None
     feature_weights: Named | str | None = None
+
+    def files(self, location: str | None, members: Sequence[str] = ()) -> list[str]:
+        """All that is read for the input at `location`, and so must not be written over."""
+        overlays = (self.mask, self.confounds, self.feature_weights)
+        named = [each.location for each in overlays if isinstance(each, Named)]
+        templated = [named_after(each, location) for each in overlays if isinstance(each, str) and location]
+        return [file for file in (location, *members, *named, *templated) if file]
 
     @property
     def per_run(self) -> bool:
@@ -253,7 +279,7 @@ class Fitted:
 
     @property
     def files(self) -> list[str]:
-        return [file for segment in self.inputs for file in segment.files]
+        return [file for each in self.inputs for file in each.reading.files(each.location, each.frames)]
 
     @property
     def held_bytes(self) -> int:

@@ -1,4 +1,4 @@
-"""Small tables, for a terminal and for a notebook."""
+"""Text for people: small tables, counts, and names that are safe to show."""
 
 import html
 from collections.abc import Sequence
@@ -19,3 +19,12 @@ def html_table(rows: Rows) -> str:
 
 def counted(count: float, noun: str, plural: str = "") -> str:
     return f"{count:,.10g} {noun if count == 1 else plural or noun + 's'}"
+
+
+def printable(text: object) -> str:
+    """With control characters, and the surrogates of an undecodable file name, spelled out, as in `\\x1b`."""
+    return "".join(letter if letter.isprintable() else spelled(letter) for letter in str(text))
+
+
+def spelled(letter: str) -> str:
+    return letter.encode("unicode_escape").decode()

@@ -150,3 +150,21 @@ def test_the_small_parsers_accept_or_refuse_any_text(tmp_path, rng, option, word
         except StreamPCAError:
             outcomes.add("refused")
     assert outcomes == {"accepted", "refused"}
+
+
+@pytest.mark.parametrize("flag", ["--mask", "--feature-weights", "--confounds"])
+@pytest.mark.parametrize("given", ["data-own.npy", "{dir}/{stem}-own.npy"])
+def test_not_even_force_replaces_a_mask_weights_or_confounds(tmp_path, monkeypatch, flag, given):
+    monkeypatch.chdir(tmp_path)
+    np.save("data.npy", GOOD)
+    np.save("data-own.npy", own := np.arange(1.0, 41 if flag == "--confounds" else 7))
+    assert main(["fit", "data.npy", flag, given, "-o", "model.zarr", "--scores", "data-own.npy", "--force"]) == 1
+    assert not main(["fit", "data.npy", flag, given, "-o", "model.zarr"])
+    assert main(["transform", "model.zarr", "data.npy", "-o", "data-own.npy", "--force"]) == 1
+    assert np.array_equal(np.load("data-own.npy"), own)
+
+
+def test_an_update_with_a_flat_table_refuses_options_that_need_axes(tmp_path):
+    streampca.fit(streampca.open(GOOD.reshape(40, 2, 3), time=0), tmp_path / "model.zarr")
+    with pytest.raises(streampca.UsageError, match="flat table"):
+        streampca.update(tmp_path / "model.zarr", GOOD, select=":10")

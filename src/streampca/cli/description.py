@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from streampca.cli.terminal import printable
-from streampca.text import text_table
+from streampca.text import printable, text_table
 
 Facts = Mapping[str, Any]
 

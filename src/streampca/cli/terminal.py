@@ -9,13 +9,9 @@ from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from streampca.errors import StoreError
+from streampca.text import printable
 
 _URL_IN_A_WORD = re.compile(r"[a-z][a-z0-9+.-]+://.*", re.IGNORECASE | re.DOTALL)
-
-
-def printable(line: str) -> str:
-    """`line` with whatever a terminal would obey spelled out, as in `\\x1b`."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
 class Terminal:

@@ -44,6 +44,8 @@ def connected(client: Any) -> Iterator[Any]:
     # Dask's own words are left out: they quote the address, whatever secret it holds.
     name = public(client) if "://" in client else public(f"tcp://{client}")
     try:
+        # A client that fails on its address would hang at exit, so the address is tried first.
+        distributed.comm.get_address_host_port(client)
         own = distributed.Client(client, set_as_default=False)
     except OSError:
         raise DataError(f"cannot reach the scheduler at {name}: check the address, and that it is running") from None

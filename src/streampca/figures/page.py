@@ -15,7 +15,7 @@ from streampca.figures.contents import Contents
 from streampca.figures.facts import Facts
 from streampca.figures.layout import blank_figure, place
 from streampca.figures.panels import Panel
-from streampca.figures.text import printable
+from streampca.text import printable
 
 COMPONENTS = 6
 _WIDTH = 4.4  # inches: the text is then legible on a phone

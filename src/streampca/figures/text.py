@@ -4,19 +4,16 @@ from typing import Any
 
 from matplotlib.font_manager import FontProperties, findfont, get_font
 
+from streampca.text import printable, spelled
+
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Keywords for every matplotlib text that may hold a user's words."""
-
-
-def printable(text: object) -> str:
-    """With control characters, and the surrogates of an undecodable file name, spelled out."""
-    return "".join(letter if letter.isprintable() else _spelled(letter) for letter in str(text))
 
 
 def drawable(text: object, longest: int = 40) -> str:
     """Printable, with what the font lacks spelled out, and shortened in the middle."""
     font = get_font(findfont(FontProperties()))
-    drawn = "".join(letter if font.get_char_index(ord(letter)) else _spelled(letter) for letter in printable(text))
+    drawn = "".join(letter if font.get_char_index(ord(letter)) else spelled(letter) for letter in printable(text))
     return shortened(drawn, longest)
 
 
@@ -29,7 +26,3 @@ def percent(share: float) -> str:
     if 0.999 < share < 1 - 1e-8:
         return next(text for digits in range(2, 8) if not (text := f"{share:.{digits}%}").startswith("100"))
     return f"{100 * share:.3g}%"
-
-
-def _spelled(letter: str) -> str:
-    return letter.encode("unicode_escape").decode()

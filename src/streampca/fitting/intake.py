@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from streampca.engine.fold import Engine
 from streampca.errors import DataError, UsageError
-from streampca.fitting import arrivals, growth, new_frames, solving
+from streampca.fitting import arrivals, growth, new_frames, record, solving
 from streampca.fitting.ledger import Ledger
 from streampca.fitting.readiness import Watch
 from streampca.fitting.summary import NothingLeftError, check_size, without_unwritten_ends
@@ -28,7 +28,7 @@ def source_for(data: Any, fitted: Fitted | None, options: Mapping[str, Any] | No
     if fitted is None:
         return resolve(data, with_options(PLAIN, options or {}))
     source = resolve(data, with_options(fitted.reading, options or {}), fitted.features)
-    check_confounds(source, fitted)
+    check_replay(source, fitted)
     return source
 
 
@@ -37,7 +37,12 @@ def batches_of(source: Source) -> Iterator[Any]:
     return (batch for batch in source.batches or () if 0 not in getattr(batch, "shape", ())[:1])
 
 
-def check_confounds(source: Source, fitted: Fitted) -> None:
+def check_replay(source: Source, fitted: Fitted) -> None:
+    """Refuse options that cannot mean for this source what they meant for the model."""
+    for name in ("select", "mask", "feature_weights"):
+        given = getattr(source.reading, name)
+        if given not in (None, getattr(fitted.reading, name)) and source.batches is None and source.are_flat():
+            raise UsageError(f"a flat table is read as the model's rows, so {name} does not apply: leave it out")
     if isinstance(source.reading.confounds, Named) and source.reading.confounds is fitted.reading.confounds:
         own = fitted.inputs[0] if fitted.inputs else None
         if not own or not own.location or locations(source.arrays) != own.files:
@@ -103,6 +108,8 @@ def extend(
     ledger = Ledger(fitted, engine, watch)
     runs = (new_frames if source.stacked else arrivals).new_runs(source, ledger)
     fitted = fitted and ledger.noted_in(fitted)
+    if fitted and (runs or settings != fitted.settings):
+        fitted = record.with_urls(fitted, source.arrays)
     if runs:
         if weights is not None and [run.shape for run in runs] != [run.shape for run in source.runs]:
             raise DataError("the model has a part of these inputs already, so sample_weight does not fit what is new")

@@ -10,8 +10,6 @@ from streampca.jobs.stored import split_keywords
 from streampca.model import Count
 from streampca.pca import PCA, AnyPath, engine_of, fitted_of, load
 
-_NEED_AXES = ("select", "mask", "feature_weights")
-
 
 def transform(model: AnyPath | PCA, inputs: Any, out: AnyPath, *, overwrite: bool = False, **keywords: Any) -> None:
     """Write the scores to `out`. `keywords` are `memory`, `threads`, `client`, `progress` and the reading options."""
@@ -48,8 +46,5 @@ def _apply(
     fitted = fitted_of(pca)
     output = applying.Output(out, overwrite, tuple(pca._tokens))
     source = intake.source_for(inputs, fitted, options)
-    ignored = [name for name in _NEED_AXES if options.get(name) is not None]
-    if ignored and source.batches is None and source.are_flat():
-        raise UsageError(f"a flat table is read as the model's rows, so {ignored[0]} does not apply: leave it out")
     with engine_of(pca) as engine:
         job(fitted, source, engine, output)

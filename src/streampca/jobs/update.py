@@ -121,7 +121,7 @@ def _sources(
         found |= bool(paths)
         if arrays := _open(paths, reading, watch):
             source = Source(reading, arrays, tuple(map(absolute, patterns)), model=fitted.features)
-            intake.check_confounds(source, fitted)
+            intake.check_replay(source, fitted)
             yield source
     if groups and not found:  # a disk that is not mounted must not pass for a quiet day
         tell = watch.tell if watch else logging.getLogger("streampca").warning

@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.errors import AccuracyError
 from streampca.numerics.lanczos import Eigen, TooSlowError, block_width, lanczos
-from streampca.numerics.worker import Floats, spans
+from streampca.numerics.worker import Floats, interruptible, spans
 
 _BLOCKS = 6
 _SCIPY_BYTES = 30 << 20
@@ -42,7 +42,7 @@ class Symmetric:
         return dense
 
     def spectrum(self) -> Floats:
-        values: Floats = np.maximum(np.linalg.eigvalsh(self.dense())[::-1], 0)
+        values: Floats = np.maximum(interruptible(np.linalg.eigvalsh, self.dense())[::-1], 0)
         return values
 
 
@@ -83,7 +83,7 @@ def largest(symmetric: Symmetric, count: int, room: float) -> Eigen:
     methods = [method for method in methods if method[2] <= room] or [min(methods, key=lambda method: method[2])]
     for position, (name, _, _) in enumerate(methods):
         if name == "all":
-            values, vectors = np.linalg.eigh(symmetric.dense())
+            values, vectors = interruptible(np.linalg.eigh, symmetric.dense())
         elif name == "subset":
             import scipy.linalg
 

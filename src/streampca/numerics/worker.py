@@ -3,8 +3,9 @@
 import contextlib
 import math
 import mmap
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -36,6 +37,22 @@ def order_of(matrix: NDArray[Any]) -> Literal["C", "F"]:
 def slowest_first(values: NDArray[Any]) -> list[int]:
     """The axes as they lie in memory."""
     return sorted(range(values.ndim), key=lambda axis: (values.shape[axis] > 1, -abs(values.strides[axis])))
+
+
+def interruptible(decompose: Callable[[Floats], Result], matrix: Floats) -> Result:
+    """Python handles no signal during a call to LAPACK, so a long one runs in a thread that can be left behind."""
+    if min(matrix.shape) < 1500:
+        return decompose(matrix)
+    outcome: Future[Result] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(decompose(matrix))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return outcome.result()
 
 
 def _fresh_bytes(size: int) -> NDArray[np.uint8]:

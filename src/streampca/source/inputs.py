@@ -69,7 +69,9 @@ class Source:
 
     @property
     def files(self) -> list[str]:
-        return [file for array in self.arrays for file in (array.header.location, *array.header.members) if file]
+        return [
+            file for array in self.arrays for file in self.reading.files(array.header.location, array.header.members)
+        ]
 
     def with_options(self, options: Mapping[str, Any]) -> "Source":
         reading = with_options(self.reading, options)

@@ -146,7 +146,7 @@ class Matrix:
 
     @property
     def files(self) -> list[str]:
-        return [file for run in self.runs for file in (run.header.location, *run.header.members) if file]
+        return [file for run in self.runs for file in run.reading.files(run.header.location, run.header.members)]
 
     def having(self, runs: Sequence[Run]) -> "Matrix":
         return replace(self, runs=tuple(runs))

@@ -13,21 +13,11 @@ from streampca import formats
 from streampca.boxes import Shape, whole
 from streampca.engine.budget import available_memory, format_size
 from streampca.errors import BudgetError, DataError, StreamPCAError, UsageError
-from streampca.model import Coordinate, Named
+from streampca.model import Coordinate, Named, named_after
 from streampca.source.axes import Axes
 from streampca.source.selection import View, as_index
 
 _PLACEHOLDERS = ("{dir}", "{stem}")
-_DOUBLE_ENDINGS = (
-    ".nii.gz",
-    ".mgh.gz",
-    ".dtseries.nii",
-    ".dscalar.nii",
-    ".ptseries.nii",
-    ".ome.tif",
-    ".ome.tiff",
-    ".ome.zarr",
-)
 
 
 def check_path(what: str, path: str) -> None:
@@ -52,10 +42,7 @@ def for_input(option: str, overlay: Named | str, header: formats.Header) -> Name
         return overlay
     if header.location is None:
         raise UsageError(f"{option} is named after each input's file, and {header.name} has none: give it as an array")
-    folder, name = os.path.split(header.location.rstrip("/"))
-    ending = next((ending for ending in _DOUBLE_ENDINGS if name.lower().endswith(ending)), os.path.splitext(name)[1])
-    stem = name[: len(name) - len(ending)]
-    return _load(option, folder.join(part.replace("{stem}", stem) for part in overlay.split("{dir}")))
+    return _load(option, named_after(overlay, header.location))
 
 
 def _load(option: str, given: Any) -> Named:
@@ -71,7 +58,8 @@ def _read(option: str, given: Any) -> Named:
     if isinstance(given, str) and option == "confounds" and not given.lower().endswith(".npy"):
         from streampca.formats.table import read_table
 
-        return Named(read_table(os.path.expanduser(given)))
+        path = os.path.expanduser(given)
+        return Named(read_table(path), location=os.path.abspath(path))
     array = formats.open_path(os.path.expanduser(given)) if isinstance(given, str) else formats.wrap(given)
     header = array.header
     if not header.shape or 0 in header.shape:
@@ -84,7 +72,7 @@ def _read(option: str, given: Any) -> Named:
     labels = getattr(given, "index", None)
     if values.ndim == 1 and getattr(labels, "inferred_type", None) == "string":  # a Series, for a DataFrame's columns
         coords["feature"] = Coordinate(np.array(labels, str))
-    return Named(values, header.axes, header.geometry, coords)
+    return Named(values, header.axes, header.geometry, coords, header.location)
 
 
 def coordinates(array: formats.Array, names: Sequence[str | None], axes: Sequence[int]) -> dict[str, Coordinate]:

@@ -55,14 +55,15 @@ def encode_reading(reading: Reading, arrays: Arrays) -> Json:
     for option, value in fields.items():
         if isinstance(value, Named):
             arrays[name := f"{option}.{_digest(value.values)}"] = value.values
-            fields[option] = {"array": name, "dims": list(value.dims)}
+            fields[option] = {"array": name, "dims": list(value.dims), "location": value.location}
     return fields
 
 
 def _decode_reading(fields: Json, arrays: Mapping[str, NDArray[Any]], named: dict[str, Named]) -> Reading:
     def decode(value: Any) -> Any:
         if isinstance(value, dict):
-            return named.setdefault(json.dumps(value), Named(arrays[value["array"]], tuple(value["dims"])))
+            overlay = Named(arrays[value["array"]], tuple(value["dims"]), location=value["location"])
+            return named.setdefault(json.dumps(value), overlay)
         return tuple(value) if isinstance(value, list) else value
 
     return Reading(**{option: decode(value) for option, value in fields.items()})
