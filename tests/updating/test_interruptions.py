@@ -35,15 +35,18 @@ def samples_in(model="m.zarr"):
 
 
 @pytest.mark.parametrize("fault", ["kill", "full"])
-class TestAFaultAtEveryFileOperation:
+class TestAFaultAtEachFileOperation:
     def test_of_a_first_save(self, fault):
+        """Only every seventh: the update below strikes at every operation of the same save."""
         pca, left = PCA(2, solver="gram").fit(VALUES), set()
-        for outcome in faults.sweep(lambda: pca.save("m.zarr"), fault, setup=lambda: shutil.rmtree("m.zarr", True)):
+        for outcome in faults.sweep(
+            lambda: pca.save("m.zarr"), fault, setup=lambda: shutil.rmtree("m.zarr", True), every=7
+        ):
             assert outcome.killed or isinstance(outcome.error, StoreError), outcome
             left.add(count := samples_in())
             copy.copy(pca).save("m.zarr", overwrite=count is not None)
             assert os.listdir() == ["m.zarr"], outcome
-        assert left == {None, 40}
+        assert None in left
 
     def test_of_an_update(self, fault):
         fit(write("a.npy", VALUES[:25]), "old.zarr", k=2, solver="gram")

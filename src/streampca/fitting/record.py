@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from streampca.engine.fold import Engine
 from streampca.errors import DataError, InputNotFoundError
 from streampca.fitting.recognition import array_of, fits_in, total_of
+from streampca.formats import Array
 from streampca.formats.remote import is_url
 from streampca.model import Fitted, Segment
 from streampca.source.matrix import Matrix, adopting, without_absent
@@ -103,6 +105,23 @@ def _reopen(segment: Segment, fitted: Fitted) -> Run:
     except InputNotFoundError:
         place = next(filter(is_gone, segment.files), segment.location)
         raise RecordError(f"{lead} is gone from {place}: give its new path to update, or {USE_SKETCH}") from None
+    return _run_in(array, segment, fitted)
+
+
+def with_urls(fitted: Fitted, arrays: Sequence[Array]) -> Fitted:
+    """Able to read its inputs again through those of `arrays` that are URLs: the record lacks their secrets."""
+    urls = {(a.header.location, a.header.dataset): a for a in arrays if is_url(a.header.location or "")}
+
+    def lent(segment: Segment) -> Segment:
+        array = urls.get((segment.location, segment.dataset))
+        if array is None or segment.borrowed or segment.weighted or segment.frames:
+            return segment
+        return replace(segment, borrowed=_run_in(array, segment, fitted))
+
+    return fitted.having(inputs=tuple(map(lent, fitted.inputs))) if urls else fitted
+
+
+def _run_in(array: Array, segment: Segment, fitted: Fitted) -> Run:
     if not fits_in(segment, array):
         raise rewritten(segment.name)
     run = open_run(View(array, segment.picks), segment.reading, fitted.features, segment.frames)
