@@ -167,9 +167,10 @@ class PCA:
     def save(self, path: AnyPath, overwrite: bool = False) -> None:
         """Write the model as Zarr. Its own path needs no `overwrite`, unless someone has changed it since."""
         from streampca.store.commit import commit
+        from streampca.store.disk import resolve
         from streampca.store.schema import to_bundle
 
-        fitted, place = fitted_of(self), os.path.realpath(path)
+        fitted, place = fitted_of(self), str(resolve(path))
         if fitted.features.mask is not None:
             Budget.of(self.memory).check("saving the model", 8 * (len(fitted.variances) + 4) * fitted.features.size)
         token = commit(
@@ -351,11 +352,13 @@ def load(
 ) -> PCA:
     """Open a stored model, with every byte checked."""
     from streampca.store.commit import read
+    from streampca.store.disk import resolve
     from streampca.store.schema import from_bundle, loading_bytes
 
-    Budget.of(memory).check(f"opening {os.fspath(path)}", loading_bytes(path))
+    size = loading_bytes(path)
+    Budget.of(memory).check(f"opening {os.fspath(path)}", size, " for that, and work on it needs more")
     bundle, token = read(path)
     fitted = from_bundle(bundle)
     pca = PCA(**dataclasses.asdict(fitted.settings), memory=memory, threads=threads, client=client, progress=progress)
-    pca._tokens[os.path.realpath(path)] = token
+    pca._tokens[str(resolve(path))] = token
     return adopt(pca, fitted)

@@ -27,11 +27,11 @@ VALUES = recording(40, 4)
 
 def samples_in(model="m.zarr"):
     try:
-        count = streampca.load(model).n_samples_seen_
+        pca = streampca.load(model)
     except InputNotFoundError:
         return None
-    assert_holds(VALUES[:count], model)
-    return count
+    assert_exact(pca, VALUES[: pca.n_samples_seen_])
+    return pca.n_samples_seen_
 
 
 @pytest.mark.parametrize("fault", ["kill", "full"])

@@ -36,17 +36,36 @@ def cannot_grow(name: str, time_is_sample: bool) -> RecordError:
 
 def segments_of(matrix: Matrix, tally: Tally, engine: Engine) -> tuple[Segment, ...]:
     """The record of a pass, once it is sure that no file changed under it."""
-    return tuple(
-        _segment(run, [int(each) for each in tally.checksums.arrays[number]], engine)
-        for number, run in enumerate(matrix.runs)
+    segments = tuple(
+        _segment(run, [int(each) for each in tally.checksums.arrays[number]]) for number, run in enumerate(matrix.runs)
     )
+    for run, segment in zip(matrix.runs, segments, strict=True):
+        if was_touched(run) and total_of(opened_anew(run), engine) != segment.total:
+            raise changed(run)
+    return segments
 
 
-def _segment(run: Run, hashes: Sequence[int], engine: Engine) -> Segment:
+def was_touched(run: Run) -> bool:
+    return run.stamp is not None and run.view.array.stamp() != run.stamp
+
+
+def changed(run: Run) -> DataError:
+    return DataError(f"{run.header.name} changed while it was being read: run again once it is complete")
+
+
+def opened_anew(run: Run) -> View:
+    """By the file's present header, since the old one may now describe other bytes, or chunks that are gone."""
+    segment = _segment(run, [0])
+    if not segment.files or any(map(is_url, segment.files)):
+        return run.view
+    if not fits_in(segment, array := array_of(segment)):
+        raise changed(run)
+    return View(array, segment.picks)
+
+
+def _segment(run: Run, hashes: Sequence[int]) -> Segment:
     total, *samples = hashes
     header, time, weighted = run.view.array.header, run.axes.time, run.sample_weights is not None
-    if run.stamp is not None and run.view.array.stamp() != run.stamp and total_of(run.view, engine) != total:
-        raise DataError(f"{header.name} changed while it was being read: run again once it is complete")
     return Segment(
         name=header.name,
         location=header.location,

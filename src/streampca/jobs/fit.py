@@ -17,12 +17,13 @@ from streampca.engine.journal import Journal
 from streampca.errors import InputNotFoundError, StoreError, UsageError
 from streampca.fitting import applying, intake
 from streampca.jobs.stored import split_keywords
-from streampca.model import Settings
+from streampca.model import Reading, Settings
 from streampca.pca import PCA, AnyPath, adopt, engine_of, fitted_of, load, settings_of
 from streampca.solvers.planner import Plan
-from streampca.source.inputs import Source
+from streampca.source.inputs import Source, absolute
 from streampca.store.checkpoint import Checkpoints
 from streampca.store.commit import read_attrs
+from streampca.store.disk import resolve
 from streampca.store.guard import check_output
 from streampca.store.lock import locked
 from streampca.store.schema import encode_reading, state_id
@@ -44,13 +45,15 @@ def fit(
 ) -> PCA:
     """Fit `PCA(**parameters)` and save it to `out`. Without `n_components`, k is 10, or fewer if the data is smaller.
 
+    `parameters` may also hold reading options.
     Progress is saved to `out`.partial every `checkpoint_every` seconds, and the same call resumes from there.
     `overwrite` starts afresh. `on_plan` is shown the plan before any data is read; `dry_run` stops there.
     """
     if not (isinstance(checkpoint_every, int | float) and 0 <= checkpoint_every <= math.inf):
         raise UsageError(f"checkpoint_every must be a number of seconds, not {checkpoint_every!r}")
+    options = {each.name: parameters.pop(each.name) for each in dataclasses.fields(Reading) if each.name in parameters}
     pca, strict = PCA(**{"n_components": _USUAL_COUNT, **parameters}), "n_components" in parameters
-    source, settings = intake.source_for(data, None), settings_of(pca)
+    source, settings = intake.source_for(data, None, options), settings_of(pca)
     if source.batches is not None:
         raise UsageError("an iterator cannot be planned or resumed: use PCA.fit, then save")
 
@@ -66,9 +69,10 @@ def fit(
     if out is None:
         raise UsageError("give the model's path with -o")
 
+    resolve(out)  # refuses what is no local path
     key = _job_key(source, settings)
-    checkpoints = Checkpoints(f"{os.path.abspath(out)}.partial", key or "")
-    last_step = f"saving, with the scores {scores and os.path.realpath(scores)}"
+    checkpoints = Checkpoints(f"{absolute(os.fspath(out))}.partial", key or "")
+    last_step = f"saving, with the scores {scores and resolve(scores)}"
     is_saved = not overwrite and _was_saved(out, checkpoints, last_step)
     _check_outputs(source, out, scores, overwrite or is_saved)
     with engine_of(pca) as engine:
@@ -105,8 +109,8 @@ def _was_saved(out: AnyPath, checkpoints: Checkpoints, last_step: str) -> bool:
 def _check_outputs(source: Source, out: AnyPath, scores: AnyPath | None, overwrite: bool) -> None:
     check_output(out, overwrite=overwrite, inputs=source.files)
     if scores is not None:
-        model, own = os.path.realpath(out), os.path.realpath(scores)
-        if os.path.commonpath([model, own]) in (model, own):
+        model, own = resolve(out), resolve(scores)
+        if model.is_relative_to(own) or own.is_relative_to(model):
             raise UsageError(f"the scores need a path of their own, apart from the model {os.fspath(out)}")
         applying.check_output(applying.Output(scores, overwrite), source)
 

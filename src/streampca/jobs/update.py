@@ -2,7 +2,6 @@
 
 import glob
 import logging
-import math
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,6 +24,8 @@ from streampca.store.lock import LockedError, locked
 from streampca.store.schema import loading_bytes
 from streampca.store.swap import tidy
 from streampca.text import counted
+
+_LONGEST_WAIT = 1e9  # seconds; `sleep` overflows not far beyond
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,8 @@ def watch(
     **keywords: Any,
 ) -> Iterator[Update]:
     """`update` every so many seconds, without end, waiting on whatever is still being written."""
-    if not (isinstance(every, int | float) and 0 < every < math.inf):
-        raise UsageError(f"the time between updates must be a positive number of seconds, not {every!r}")
+    if not (isinstance(every, int | float) and 0 < every < _LONGEST_WAIT):
+        raise UsageError(f"the time between updates must be a positive number of seconds, below 10⁹, not {every!r}")
     state = Watch()
     while True:
         try:
@@ -117,7 +118,7 @@ def _sources(
         with waiting(watch):
             # Files that were recorded may have been cleared away, and those that are watched for may be yet to come.
             paths = formats.expand(patterns if listed and not watch else list(filter(_matches, patterns)))
-        paths = [path for path in paths if os.path.realpath(path) != os.path.realpath(model)]
+        paths = [path for path in paths if os.path.realpath(path) != str(resolve(model))]
         found |= bool(paths)
         if arrays := _open(paths, reading, watch):
             source = Source(reading, arrays, tuple(map(absolute, patterns)), model=fitted.features)

@@ -58,7 +58,7 @@ def _token_on_disk(path: AnyPath) -> str | None:
 
 def _read_whole(path: AnyPath, reader: Callable[[int], T]) -> T:
     """Read through one open folder, which no writer changes: a commit can only delete it, and we then start again."""
-    name, target = os.fspath(path), resolve(path)
+    target, name = resolve(path), os.fspath(path)
     with explained("read", path):
         while place := recovered(target):
             if os.path.exists(place) and not os.path.isdir(place):

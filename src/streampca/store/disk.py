@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 import re
+import reprlib
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -34,11 +35,13 @@ _REMEDIES = {
 
 def resolve(path: AnyPath) -> Path:
     """The absolute path behind any symbolic links, so that every spelling of it names one lock and one output."""
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
+        raise UsageError(f"a model or an output must be given by its path, not as {reprlib.repr(path)}")
     if url := _URL.match(os.fspath(path)):  # the rest of a URL may hold a secret
         raise UsageError(f"models and outputs must be local paths, not {url[1]}:// URLs: use a local copy")
     if not os.fspath(path):
         raise UsageError("the path of a model or an output is empty: give it a name")
-    return Path(os.path.realpath(path))
+    return Path(os.path.realpath(os.path.expanduser(path)))
 
 
 def sibling(path: Path, role: str) -> Path:

@@ -15,7 +15,7 @@ _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 def check_output(path: AnyPath, *, overwrite: bool, inputs: Iterable[str]) -> None:
     """Raise unless `path` may be written. Changes nothing, so call it before any work."""
-    name, target = os.fspath(path), resolve(path)
+    target, name = resolve(path), os.fspath(path)
     with explained("write", path):
         _check_apart(name, target, inputs)
         _check_folder(name, target.parent)
@@ -46,7 +46,7 @@ def _check_apart(name: str, target: Path, inputs: Iterable[str]) -> None:
     itself, above = _identity(target), {_identity(folder) for folder in target.parents}
     seen: set[Path] = set()
     for given in inputs:
-        source = os.fspath(given).removeprefix("file://")
+        source = os.path.expanduser(given).removeprefix("file://")
         if not (identity := _identity(source)):  # a URL, or gone
             continue
         if identity == itself:
