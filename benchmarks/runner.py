@@ -54,11 +54,11 @@ class Runner:
         row.data.create(self.folder)
         if row.warm_up:
             row.data.tiny().create(self.folder)
-        if not row.cold:
-            for path in row.data.files(self.folder):
-                machine.read_through(path)
 
     def _run(self, row: Row, limit: float) -> Measurement:
+        if row.data and not row.cold:  # each time, since some machines drop idle pages from the cache
+            for path in row.data.files(self.folder):
+                machine.read_through(path)
         with tempfile.TemporaryDirectory(dir=self.shared) as name:
             scratch = Path(name)
             trial = Trial(row.data, row.k, self.folder, scratch, self.shared, row.cold, limit)

@@ -23,7 +23,7 @@ def product_demand(problem: Problem, side: Side, size: int, room: float) -> Dema
     single = problem.may_round(size) or problem.matrix.dtype.itemsize <= 2
     return Demand(
         side,
-        lines=max(2048, 2**17 // size) if size < 512 else 4096,
+        lines=max(4096, 2**21 // size),
         seconds=size * (base.FLOP32 if single else base.FLOP64),
         overhead=128,
         value_bytes=9,

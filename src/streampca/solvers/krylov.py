@@ -48,7 +48,7 @@ def demands(problem: Problem, room: float) -> list[Demand]:
         fixed = (blocks + _WORKING_BLOCKS) * block + 56 * min(size, blocks * width) ** 2
         return Demand(
             side,
-            lines=max(256, 2**18 // size),
+            lines=max(256, 2**22 // size),
             seconds=4 * width * (base.FLOP32 if problem.may_round(40 * width) else base.FLOP64) * 1.2,
             overhead=24,
             passes=passes,

@@ -17,7 +17,7 @@ from streampca.source.arrangement import Demand
 from streampca.source.pieces import Piece
 from streampca.source.reader import Reader
 
-_CACHED_VALUES = 1 << 17
+_CACHED_VALUES = 1 << 19
 
 
 def deviations(
