@@ -19,9 +19,9 @@ from streampca.model import Count, Fitted, Settings, check_choice, most_componen
 from streampca.numerics.worker import Floats
 from streampca.solvers.planner import Plan
 from streampca.source.inputs import Source
+from streampca.store.disk import AnyPath, resolve
 from streampca.text import counted, html_table, text_table
 
-AnyPath = str | os.PathLike[str]
 P = TypeVar("P", bound="PCA")
 _SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 _parameters = operator.attrgetter(*_SETTINGS)
@@ -167,7 +167,6 @@ class PCA:
     def save(self, path: AnyPath, overwrite: bool = False) -> None:
         """Write the model as Zarr. Its own path needs no `overwrite`, unless someone has changed it since."""
         from streampca.store.commit import commit
-        from streampca.store.disk import resolve
         from streampca.store.schema import to_bundle
 
         fitted, place = fitted_of(self), str(resolve(path))
@@ -352,7 +351,6 @@ def load(
 ) -> PCA:
     """Open a stored model, with every byte checked."""
     from streampca.store.commit import read
-    from streampca.store.disk import resolve
     from streampca.store.schema import from_bundle, loading_bytes
 
     size = loading_bytes(path)

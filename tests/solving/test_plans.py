@@ -50,9 +50,9 @@ def test_a_refusal_names_a_budget_and_a_k_that_do(tmp_path):
     assert PCA(int(count), memory="300MB").plan(source).peak_memory <= 300e6
 
 
-def test_a_header_that_claims_petabytes_is_refused(tmp_path):
+def test_features_that_no_budget_holds_are_refused(tmp_path):
     with pytest.raises(streampca.BudgetError):
-        PCA(5).fit(claimed(tmp_path, (10**6, 10**5, 10**5), (1, 1000, 1000)))
+        PCA(5, memory="8GB").fit(claimed(tmp_path, (40, 10**5, 10**5), (1, 1000, 1000)))
 
 
 @pytest.fixture

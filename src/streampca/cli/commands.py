@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import streampca
@@ -16,11 +15,7 @@ Show = Callable[[str], None]
 
 
 def fit(show: Show, inputs: Sequence[str], out: str | None = None, dry_run: bool = False, **given: Any) -> None:
-    from streampca.model import Reading
-
-    options = {field.name: given.pop(field.name, None) for field in fields(Reading)}
-    keywords, data = _budgeted(given), streampca.open(inputs, **options)
-    pca = streampca.fit(data, out, dry_run=dry_run, on_plan=lambda plan: show(str(plan)), **keywords)
+    pca = streampca.fit(inputs, out, dry_run=dry_run, on_plan=lambda plan: show(str(plan)), **_budgeted(given))
     if not dry_run:
         show(f"\n{pca.summary()}")
 

@@ -84,7 +84,7 @@ def _open(scores: Any) -> tuple[Array, Mapping[str, Any] | None]:
     attrs = read_output_attrs(scores)
     if attrs and attrs["kind"] != "scores":
         raise DataError(f"{os.fspath(scores)} holds streampca's {attrs['kind']}, not scores: {_REMEDY}")
-    return open_path(os.fspath(scores), dataset="scores"), attrs
+    return open_path(os.path.expanduser(scores), dataset="scores"), attrs
 
 
 def _tile(header: Header, layers: int) -> Shape:

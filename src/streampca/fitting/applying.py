@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streampca.boxes import Box, Shape, shape_of, whole
 from streampca.engine.fold import Engine
 from streampca.errors import DataError, UsageError
-from streampca.fitting import results
+from streampca.fitting import record, results
 from streampca.fitting.results import Placed, Result
 from streampca.model import Fitted, Reading
 from streampca.numerics.worker import Floats
@@ -23,13 +23,14 @@ from streampca.source.inputs import Source, resolve
 from streampca.source.matrix import Matrix
 from streampca.source.missing import despite_gaps
 from streampca.source.reader import reading
+from streampca.store.disk import AnyPath
 
 _SCORES = Reading(dataset="scores", features=(-1,), unwritten="fill")
 
 
 @dataclass(frozen=True)
 class Output:
-    path: str | os.PathLike[str]
+    path: AnyPath
     overwrite: bool
     protected: Sequence[str] = ()
     """Paths that it must not replace, besides the inputs."""
@@ -126,9 +127,10 @@ def _stream(fitted: Fitted, matrix: Matrix, result: Result, engine: Engine, out:
                 reader.map(result, write, result.name, anywhere=out is not None)
 
         despite_gaps(matrix, engine, attempt)
-        for run in matrix.runs if out else ():
-            if run.stamp is not None and run.view.array.stamp() != run.stamp:
-                raise DataError(f"{run.header.name} changed while it was being read: run again once it is complete")
+        for run in filter(record.was_touched, matrix.runs):
+            if out:
+                raise record.changed(run)
+            record.opened_anew(run)  # a Source may outlive additions to its file, but not a new shape or type
     return array
 
 

@@ -13,13 +13,17 @@ from streampca.numerics.rank import NULL
 from streampca.numerics.worker import Floats, Worker
 
 _FLOAT32_SPREAD = 1e3
-_FLOAT32_VARIANCES = (1e-40, 1e40)
+_FLOAT32_SIZES = (1e-20, 1e20)
 
 
 def output_dtype(fitted: Fitted, given: np.dtype[Any]) -> np.dtype[Any]:
     """float32 for float32 input, as in scikit-learn, if the values are within its range."""
-    in_range = _FLOAT32_VARIANCES[0] < fitted.variances[0] < _FLOAT32_VARIANCES[1] or not fitted.variances[0]
-    return np.dtype(np.float32 if given == np.float32 and in_range else np.float64)
+    if given != np.float32:
+        return np.dtype(np.float64)
+    moments = fitted.moments  # under `standardize`, the variances say nothing of the data's own size
+    sizes = (fitted.variances[0] ** 0.5, np.abs(moments.mean).max() + (moments.squares.max() / moments.weight) ** 0.5)
+    in_range = all(_FLOAT32_SIZES[0] < size < _FLOAT32_SIZES[1] for size in sizes if size)
+    return np.dtype(np.float32 if in_range else np.float64)
 
 
 def _working_dtype(fitted: Fitted, given: np.dtype[Any]) -> type[np.floating[Any]]:

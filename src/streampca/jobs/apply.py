@@ -8,7 +8,8 @@ from streampca.errors import UsageError
 from streampca.fitting import applying, intake
 from streampca.jobs.stored import split_keywords
 from streampca.model import Count
-from streampca.pca import PCA, AnyPath, engine_of, fitted_of, load
+from streampca.pca import PCA, engine_of, fitted_of, load
+from streampca.store.disk import AnyPath
 
 
 def transform(model: AnyPath | PCA, inputs: Any, out: AnyPath, *, overwrite: bool = False, **keywords: Any) -> None:

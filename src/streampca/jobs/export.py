@@ -43,7 +43,7 @@ def export(path: AnyPath | PCA, out: AnyPath, *, overwrite: bool = False, memory
     """
     budget, given = Budget.of(memory), [] if isinstance(path, PCA) else [os.fspath(path)]
     check_output(out, overwrite=overwrite, inputs=given)
-    maps = _components(path, budget) if isinstance(path, PCA) else _stored(os.fspath(path), budget)
+    maps = _components(path, budget) if isinstance(path, PCA) else _stored(os.path.expanduser(path), budget)
     axes = ["time" if dim == maps.time else dim for dim in maps.dims]
     with replacing(out, overwrite=overwrite, inputs=[*given, *maps.recordings]) as new:
         write_maps(os.fspath(new), maps.values, axes, maps.geometry)

@@ -18,12 +18,12 @@ from streampca.errors import InputNotFoundError, StoreError, UsageError
 from streampca.fitting import applying, intake
 from streampca.jobs.stored import split_keywords
 from streampca.model import Reading, Settings
-from streampca.pca import PCA, AnyPath, adopt, engine_of, fitted_of, load, settings_of
+from streampca.pca import PCA, adopt, engine_of, fitted_of, load, settings_of
 from streampca.solvers.planner import Plan
 from streampca.source.inputs import Source, absolute
 from streampca.store.checkpoint import Checkpoints
 from streampca.store.commit import read_attrs
-from streampca.store.disk import resolve
+from streampca.store.disk import AnyPath, resolve
 from streampca.store.guard import check_output
 from streampca.store.lock import locked
 from streampca.store.schema import encode_reading, state_id

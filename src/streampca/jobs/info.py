@@ -26,7 +26,7 @@ def info(path: AnyPath, **options: Any) -> Facts:
     may be a glob, has its `arrays`, and the `matrix` that the reading `options` make of them, or else the `problem`
     that a fit would stop at. With any option, `path` is taken for an input.
     """
-    path, options = os.fspath(path), {name: value for name, value in options.items() if value is not None}
+    path, options = os.path.expanduser(path), {name: value for name, value in options.items() if value is not None}
     attrs = {} if options else read_output_attrs(path) or {}
     if attrs.get("kind") == "scores":
         header = formats.open_path(path, dataset="scores").header

@@ -9,7 +9,8 @@ from streampca import formats
 from streampca.errors import UsageError
 from streampca.fitting import intake, merging, solving
 from streampca.jobs.stored import retune
-from streampca.pca import PCA, AnyPath, adopt, engine_of, fitted_of, load, settings_of
+from streampca.pca import PCA, adopt, engine_of, fitted_of, load, settings_of
+from streampca.store.disk import AnyPath
 from streampca.store.guard import check_output
 from streampca.store.lock import locked
 

@@ -16,10 +16,10 @@ from streampca.fitting.readiness import Watch, waiting
 from streampca.formats import Array
 from streampca.jobs.stored import retune, split_keywords
 from streampca.model import Fitted, Reading
-from streampca.pca import PCA, AnyPath, adopt, engine_of, fitted_of, load, settings_of
+from streampca.pca import PCA, adopt, engine_of, fitted_of, load, settings_of
 from streampca.source.inputs import Source, absolute, open_paths
 from streampca.source.options import with_options
-from streampca.store.disk import resolve
+from streampca.store.disk import AnyPath, resolve
 from streampca.store.lock import LockedError, locked
 from streampca.store.schema import loading_bytes
 from streampca.store.swap import tidy

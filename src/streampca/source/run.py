@@ -18,6 +18,7 @@ from streampca.source import overlays
 from streampca.source.axes import Axes, ask_for_time, resolve_axes
 from streampca.source.selection import View
 from streampca.source.steps import Steps, averaged_length
+from streampca.source.unwritten import check_worth_filling, written_times
 
 Flags = NDArray[np.bool_]
 
@@ -193,30 +194,12 @@ def _check_steps(header: Header, axes: Axes, reading: Reading) -> None:
 
 
 def _without_unwritten(run: Run) -> Run:
-    header, time = run.header, run.axes.time
-    if run.reading.unwritten == "fill":
+    rule, time = run.reading.unwritten, run.axes.time
+    if rule == "fill":
+        check_worth_filling(run.view, time)
         return run
-    for axis in range(len(run.shape)) if time is None else (time,):
-        stored = run.view.stored_points(axis)
-        if stored is None:
-            break
-        if stored.all():
-            continue
-        if not stored.any():
-            raise DataError(
-                f"{header.name} has the shape {header.shape}, but none of it is stored: wait until it has been "
-                "written, or give --unwritten fill to read it as its fill value"
-            )
-        if time is None:
-            raise ask_for_time(header, "matters because parts of it are unwritten (or give --unwritten fill)")
-        if run.reading.unwritten == "error" or run.averages:
-            raise DataError(
-                f"{header.name}: {np.count_nonzero(stored == 0):,} of {len(stored):,} time points are unwritten, the "
-                f"first being {stored.argmin()}. Give --unwritten fill if they do hold the fill value"
-                + ("" if run.averages else ", or --unwritten skip to leave them out")
-            )
-        return run.keeping_times(stored > 0)
-    return run
+    written = written_times(run.view, time, may_skip=rule == "skip", averages=run.averages)
+    return run if written is None else run.keeping_times(written)
 
 
 def _masked(run: Run) -> Run:

@@ -124,12 +124,3 @@ class View(Array):
     def coordinate(self, axis: int) -> Coordinate | None:
         found = self.array.coordinate(self.kept[axis])
         return found and replace(found, values=found.values[as_index(self.picks)[self.kept[axis]]])
-
-    def stored_points(self, axis: int) -> NDArray[Any] | None:
-        """For each position along `axis`, how many chunks of the array hold a part of it. None if all are stored."""
-        own = self.kept[axis]
-        counts = self.array.stored(own)
-        if counts is None:
-            return None
-        points: NDArray[Any] = counts.repeat(self.array.header.chunks[own])[as_index(self.picks)[own]]
-        return points[: self.header.shape[axis]]
