@@ -118,3 +118,9 @@ def test_auto_leaves_krylov_once_it_sees_a_flat_spectrum(monkeypatch):
         pca = PCA(5)
         assert pca.plan(values).solver == "krylov" and pca.fit(values).solver_ == solver and pca.passes_ < 10
         assert_exact(pca, values)
+
+
+def test_the_regressors_of_a_long_run_count_against_the_budget(tmp_path):
+    source = streampca.open(claimed(tmp_path, (20_000_000, 2), (100_000, 2)), detrend=2)
+    with pytest.raises(streampca.BudgetError):
+        PCA(1, memory="300MB").fit(source)

@@ -10,7 +10,7 @@ import streampca
 from streampca import PCA
 from streampca.model import SOLVERS
 from streampca.pca import fitted_of
-from streampca.solvers import krylov
+from streampca.solvers import base, krylov
 
 solvers = pytest.mark.parametrize("solver", SOLVERS)
 
@@ -156,3 +156,19 @@ def test_a_sketch_that_discards_stays_within_its_bound(standardize):
     assert np.all(np.abs(pca.explained_variance_ - truth) <= pca.explained_variance_error_)
     np.testing.assert_allclose(pca.explained_variance_, truth, rtol=0.02)
     np.testing.assert_allclose(pca.var_, values.var(axis=0), rtol=1e-12)
+
+
+def test_krylov_sees_no_gap_in_nearly_white_data():
+    random = np.random.default_rng(0)
+    values = np.linalg.qr(random.normal(size=(600, 110)))[0] * (1 + 3e-6 * random.random(110))
+    assert_exact(PCA(3, solver="krylov").fit(values), values)
+
+
+def test_rounding_that_the_diagonal_happens_not_to_show_is_still_allowed_for(monkeypatch):
+    monkeypatch.setattr(base, "float32_may_hold", lambda *arguments, **keywords: True)
+    values = normal(2000, 3).astype(np.float32) * [1, 1, 0.1] + normal(2000, 1, seed=1) * [4, 4, 0]
+    pca = PCA(1, solver="covariance").fit([values.astype(np.float32)] * 16)
+    fitted_of(pca).state.products.gap[:] = 0
+    pca.n_components = 2
+    with pytest.raises(streampca.AccuracyError, match="k = 1 at most"):
+        pca.summary()

@@ -26,7 +26,7 @@ def parse_size(size: object) -> int:
         digits, prefix, binary = match.groups()
         number = float(digits) * (1024 if binary else 1000) ** (" kmgtp".index((prefix or " ").lower()))
     elif isinstance(size, numbers.Real) and not isinstance(size, bool):
-        number = float(size)
+        number = float(min(size, 1e30))  # type: ignore[call-overload]
     if not 1 <= number < math.inf:
         raise UsageError(f"memory must be a number of bytes or a size such as '2GB', not {size!r}")
     return int(number)

@@ -27,7 +27,7 @@ class Journal:
         self._shelf, self._every = shelf, every
         self._started = time.monotonic()
         self._due = self._started + every
-        self._resumed = False
+        self._spent, self._resumed = 0.0, False
 
     def recall(self, name: str) -> tuple[Mapping[str, NDArray[Any]], int] | None:
         """A fold's flattened summary, and the number of the first block that it lacks."""
@@ -42,8 +42,10 @@ class Journal:
     def offer(self, name: str, summary: S, next_block: int, *, finished: bool) -> None:
         """Save if it is time. A finished fold is worth saving sooner, since later checkpoints do not contain it."""
         now = time.monotonic()
-        if now < (self._started + self._every if finished else self._due):
+        affordable = self._spent <= _MOST_SHARE * (now - self._started)
+        if now < self._due and not (finished and affordable and now >= self._started + self._every):
             return
         self._shelf.save(name, {**flatten(summary), "next_block": np.asarray(next_block)})
         after = time.monotonic()
+        self._spent += after - now
         self._due = after + (max(self._every, (after - now) / _MOST_SHARE) if self._every else 0)

@@ -72,7 +72,9 @@ def lanczos(
             blur = 3 * np.sqrt(kept**2 @ np.square(blurs[:used] / unit))
             skew = kept @ (square - square.T) @ mixing[:width].T / unit
             drift = 5 * ROUNDOFF * top / unit + 3 * np.sqrt(np.square(skew).mean(axis=1))
-        errors, met = _judge(top / unit, float(values[width - 1]) / unit, residuals + blur, drift, tolerance)
+        # The block's last value has not converged: it may still rise by its residual, and close what seems a gap.
+        last = float(values[width - 1] / unit + np.linalg.norm(mixing[width - 1, newest] @ coupling / unit))
+        errors, met = _judge(top / unit, last, residuals + blur, drift, tolerance)
         if met.all():
             return Eigen(top, kept @ basis[:used], errors * unit)
         hopeless = (blur > 5 * tolerance * top / unit) | (~met & (residuals < 0.1 * blur))

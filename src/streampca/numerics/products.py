@@ -33,13 +33,13 @@ class Shifted:
         lines = values if axis == 0 else values.T
         sample = lines[:: max(min(32, len(lines) // 4), len(lines) // 32, 1)].astype(np.float64)
         shift = sample[0] + (sample - sample[0]).mean(axis=0)
-        return cls.by(values, shift if axis == 0 else shift[:, None])
-
-    @classmethod
-    def by(cls, values: NDArray[Any], near: Floats) -> Self:
-        if values.dtype.kind != "f":
-            near = np.rint(near)
-        return cls(values, near.astype(np.float32) if np.can_cast(values.dtype, np.float32) else near)
+        if values.dtype.kind == "f":
+            # Scaled counts stay on their grid under a shift that is one of them; off it, their squares round one way.
+            shift = sample[np.abs(sample - shift).argmin(axis=0), np.arange(len(shift))]
+        else:
+            shift = np.rint(shift)
+        shift = shift.astype(np.float32) if np.can_cast(values.dtype, np.float32) else shift
+        return cls(values, shift if axis == 0 else shift[:, None])
 
     def compute(self, dtype: type[np.floating[Any]], worker: Worker) -> Floats:
         out = worker.buffer("shifted", self.values.shape, dtype, order_of(self.values))
@@ -154,7 +154,10 @@ class Products:
         # Copies of one column round alike, so their errors add up along a component instead of cancelling.
         relative = np.divide(self.gap, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
         shared = np.abs(np.einsum("kj,kj,j->k", vectors, vectors, relative))
-        errors: Floats = 5 * (largest_gap + ROUNDOFF * values) + 2 * shared * values
+        measured = 5 * (largest_gap + ROUNDOFF * values) + 2 * shared * values
+        # With few large columns their gaps can be small by luck, so the size of a component's own columns sets a floor.
+        along = np.einsum("kj,kj,j->k", vectors, vectors, diagonal if scale is None else diagonal * scale**2)
+        errors: Floats = np.maximum(measured, 4 * ROUNDOFF * along)
         return errors
 
 
@@ -172,5 +175,5 @@ def float32_may_hold(sample: Floats, count: int | float, lines: int, *, whole_nu
     # Each diagonal entry is off by a few roundoffs a panel of some hundred lines, and panels are independent.
     # But squares of integers round one way more often than the other, and that does not average out.
     roundoffs = 13 / math.sqrt(max(1, lines / 512)) + (1.8 if whole_numbers else 0.2)
-    gap = roundoffs * ROUNDOFF * np.einsum("ij,ij->j", sample, sample).max()
-    return bool(5 * gap < 7e-7 * spectrum[count - 1])
+    squares = np.einsum("ij,ij->j", sample, sample)
+    return bool(ROUNDOFF * max(5 * roundoffs * squares.max(), 4 * squares.mean()) < 7e-7 * spectrum[count - 1])

@@ -174,11 +174,13 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
     def top(count: int) -> Eigen:
         width = block_width(count)
         block = 8 * (width + 1) * size
+        blocks = _basis_blocks(block, reader.planned_room)
         if count > problem.count:
-            budget.check(f"finding {count:,} components", 16 * block, ", or a smaller fraction")
+            way = reader.blocks.arrangement
+            needed = (blocks + _WORKING_BLOCKS + way.threads + 2) * block + way.threads * way.lines * size * 16
+            budget.check(f"finding {count:,} components", needed, ", or a smaller fraction")
         if size < _SMALL_BLOCKS * (width + 1):
             return largest(Symmetric(apply(np.eye(size), False)), count, budget.room)
-        blocks = _basis_blocks(block, reader.planned_room)
         for rounded in (True, False) if problem.may_round(40 * width) else (False,):
             operator = _measured(apply) if rounded else lambda rows: (apply(rows, False), 0.0)
             worth = problem.patience * block_width(problem.count) / width

@@ -124,6 +124,7 @@ class _Pricer:
         self.sequential = any(run.header.sequential for run in runs)
         self.read_memory = max(run.header.read_memory for run in self.alike)
         self.stages = max((len(run.steps.stages.keys() - {"anchor"}) for run in runs if run.steps), default=0)
+        self.regressors = [len(r.steps.kept) * (1 + 8 * r.steps.stages.get("trend", 0)) for r in runs if r.steps]
         self.fewest = max(self._least_lines(run, (1,) * len(run.shape)) for run in self.alike)
         self.chunk_lines = max(self._least_lines(run, unit_of(run.header)) for run in self.alike)
 
@@ -146,7 +147,8 @@ class _Pricer:
             ways += [("memory", True), ("scratch", True)]
         for staging, aligned in ways:
             for threads, shared in teams:
-                lines = max(self.fewest, min(demand.lines, self.longest))
+                enough = max(demand.lines // 8, self.all_lines // (8 * threads))  # for the threads to end together
+                lines = max(self.fewest, min(demand.lines, self.longest, self.longest if shared else enough))
                 option = self.price(staging, aligned, threads, shared, lines)
                 while option.bytes > engine.budget.room and lines > max(self.fewest, demand.lines // 64):
                     lines = max(self.fewest, lines // 2)
@@ -160,9 +162,9 @@ class _Pricer:
         lanes = 1 if shared else engine.lanes if engine.client is not None else threads
         direct, line_bytes = staging == "none", self.across * self.itemsize
         tile_lines = max(lines, min(TILE_BYTES // line_bytes, self.all_lines // (4 * lanes)))
-        if direct and aligned:
+        if direct and aligned and tile_lines < self.longest:
             tile_lines = max(1, tile_lines // self.chunk_lines) * self.chunk_lines
-        elif direct:  # the fewer tiles there are, the less often a chunk is decoded
+        elif not aligned:  # the fewer tiles there are, the less often a chunk is decoded
             tile_lines = max(lines, int(engine.budget.room / 3 / threads / line_bytes))
         tile_lines = min(tile_lines, self.longest)
         lines = min(lines, tile_lines)
@@ -187,6 +189,9 @@ class _Pricer:
             staging_bytes = min(_STAGING_BYTES, int(engine.budget.room / 4 / engine.threads))
             staging_values = max(TILE_BYTES, staging_bytes) // self.itemsize
             loading += 2 * staging_values * self.itemsize
+        if demand.side == "columns":
+            passing += 24 * matrix.features.size  # where each column goes
+        levels, loading = levels + sum(self.regressors), max(loading, 7 * max(self.regressors, default=0))
         total = held + levels + max(passing + demand.fixed_bytes, demand.finish_bytes, loading)
 
         streams = len(matrix.runs) if self.sequential else math.inf

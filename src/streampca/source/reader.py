@@ -145,7 +145,8 @@ def reading(matrix: Matrix, arrangement: Arrangement, engine: Engine, *, tallyin
     name = f"{matrix.rows} x {matrix.columns} {arrangement} {engine.lanes}" if engine.journal else ""
     with staged(matrix.runs, arrangement, engine) as runs:
         room, engine = engine.budget.room, engine.less(arrangement.held_bytes)
-        blocks, passes = Blocks(matrix.having(runs) if runs is not matrix.runs else matrix, arrangement), 0
+        runs = [run.with_regressors() for run in runs]
+        blocks, passes = Blocks(matrix if tuple(runs) == matrix.runs else matrix.having(runs), arrangement), 0
         if needy := [number for number, run in enumerate(runs) if run.steps and blocks.cuts_series(number)]:
             summed, passes = with_sums(runs, needy, engine, name)
             blocks = Blocks(matrix.having(summed), arrangement)

@@ -17,7 +17,7 @@ from streampca.numerics.worker import Floats
 from streampca.source import overlays
 from streampca.source.axes import Axes, ask_for_time, resolve_axes
 from streampca.source.selection import View
-from streampca.source.steps import Steps, averaged_length
+from streampca.source.steps import Steps, averaged_length, regressors
 from streampca.source.unwritten import check_worth_filling, written_times
 
 Flags = NDArray[np.bool_]
@@ -40,6 +40,7 @@ class Run:
     sample_weights: Floats | None = None
     feature_weights: Floats | None = None
     confounds: Floats | None = None
+    basis: Floats | None = None
     staged: Array | None = None
     """A copy of the view that is cheaper to read."""
     sums: Mapping[str, Floats] = field(default_factory=dict)
@@ -102,7 +103,13 @@ class Run:
             return None
         assert self.axes.time is not None
         kept = np.ones(self.shape[self.axes.time], bool) if self.kept_times is None else self.kept_times
-        return Steps.of(reading, self.header.dtype, kept, self.confounds)
+        return Steps.of(reading, self.header.dtype, kept, self.confounds, self.basis)
+
+    def with_regressors(self) -> "Run":
+        """For a pass, once the time points that count are final."""
+        if not self.steps or "trend" not in self.steps.stages:
+            return self
+        return replace(self, basis=regressors(self.steps.kept, self.reading.detrend, self.confounds))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -174,7 +181,7 @@ def _check_enough_times(run: Run) -> None:
         )
     if reading.detrend >= count - 1:
         raise DataError(f"{name} has {count} time points, so detrend={reading.detrend} leaves nothing: lower it")
-    if run.confounds is not None and run.steps.basis.shape[1] >= count - 1:
+    if run.confounds is not None and _regressor_count(run) >= count - 1:
         raise DataError(
             f"the {run.confounds.shape[1]} confounds of {name} explain all its {count} time points: keep fewer columns"
         )
@@ -233,3 +240,12 @@ def _confounds(run: Run) -> Floats:
     if np.isinf(table).any():
         raise DataError(f"the confounds of {name} hold an infinity: remove that column")
     return table
+
+
+def _regressor_count(run: Run) -> int:
+    """Those that the others do not explain. Finding them is only worth it where they might use up the run."""
+    assert run.steps
+    most = run.steps.stages.get("trend", 0)
+    if most < np.count_nonzero(run.steps.kept) - 1:
+        return most
+    return int(regressors(run.steps.kept, run.reading.detrend, run.confounds).any(axis=0).sum())

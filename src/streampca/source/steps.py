@@ -21,7 +21,10 @@ _CANCELLED = 1e-14  # what rounding leaves of a mean of zero, as a share of the 
 
 
 def regressors(kept: NDArray[np.bool_], order: int, confounds: Floats | None) -> Floats:
-    """An orthonormal basis, (time, p), of what is regressed out: orthogonal to the mean, 0 where time is not kept."""
+    """An orthonormal basis, (time, p), of what is regressed out: orthogonal to the mean, 0 where time is not kept.
+
+    A regressor that the others explain leaves a column of zeros.
+    """
     columns = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(kept)), order)[kept, 1:]
     if confounds is not None:
         columns = np.hstack([columns, confounds[kept]])
@@ -31,8 +34,8 @@ def regressors(kept: NDArray[np.bool_], order: int, confounds: Floats | None) ->
     columns = np.where(present, columns - np.nansum(columns, axis=0) / np.maximum(present.sum(axis=0), 1), 0)
     sizes = np.abs(columns).max(axis=0)
     left, values, _ = np.linalg.svd(columns[:, sizes > 0] / sizes[sizes > 0], full_matrices=False)
-    basis = np.zeros((len(kept), int((values > 1e-10 * values[:1].sum()).sum())))
-    basis[kept] = left[:, : basis.shape[1]]
+    basis, rank = np.zeros((len(kept), len(sizes))), int((values > 1e-10 * values[:1].sum()).sum())
+    basis[kept, :rank] = left[:, :rank]
     return basis
 
 
@@ -41,21 +44,31 @@ class Steps:
     reading: Reading
     kept: NDArray[np.bool_]
     """The time points that count."""
-    basis: Floats
     stages: Mapping[str, int]
     """Each stage, in order, with the number of sums that it needs of a series."""
+    basis: Floats | None
+    """As long as the run, so it is made only once a plan has found room for it."""
 
     @classmethod
-    def of(cls, reading: Reading, dtype: np.dtype[Any], kept: NDArray[np.bool_], confounds: Floats | None) -> Self:
-        regresses = reading.detrend or confounds is not None
-        basis = regressors(kept, reading.detrend, confounds) if regresses else np.empty((len(kept), 0))
+    def of(
+        cls,
+        reading: Reading,
+        dtype: np.dtype[Any],
+        kept: NDArray[np.bool_],
+        confounds: Floats | None,
+        basis: Floats | None,
+    ) -> Self:
         stages = {
             "anchor": int(dtype.itemsize == 8),  # narrower values add up in float64 without loss
             "mean": 2 if reading.missing == "mean" else 1,
-            "trend": basis.shape[1],
+            "trend": reading.detrend + (0 if confounds is None else confounds.shape[1]),
             "spread": int(reading.normalize == "zscore"),
         }
-        return cls(reading, kept, basis, {stage: size for stage, size in stages.items() if size})
+        return cls(reading, kept, {stage: size for stage, size in stages.items() if size}, basis)
+
+    def _basis(self, span: slice) -> Floats:
+        assert self.basis is not None
+        return self.basis[span]
 
     def apply(
         self, values: NDArray[Any], span: slice, sums: dict[str, Floats], worker: Worker, until: str | None = None
@@ -79,7 +92,7 @@ class Steps:
                 out -= (level := self._level(sums))
                 _blank(out, kept, holes, level)
             elif stage == "trend":
-                out -= np.tensordot(self.basis[span], sums[stage], 1)
+                out -= np.tensordot(self._basis(span), sums[stage], 1)
         if self.reading.normalize is None:
             out += self._level(sums) + sums.get("anchor", 0)
         elif (divisor := self.divisor(sums)) is not None:
@@ -94,7 +107,7 @@ class Steps:
             first = values[kept.argmax()][None].astype(np.float64)
             return np.where(np.isfinite(first), first, 0)
         if stage == "trend":
-            return np.tensordot(self.basis[span].T, out, 1)
+            return np.tensordot(self._basis(span).T, out, 1)
         if stage == "spread":
             return np.asarray(np.einsum("t...,t...->...", out, out))[None]
         _blank(out, kept, holes, np.zeros(()))
