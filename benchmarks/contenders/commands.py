@@ -42,31 +42,31 @@ def first_fit(trial: Trial) -> None:
 
 
 def transform(trial: Trial, flags: Words = (), solver: str = "auto", suffix: str = ".zarr") -> None:
-    model = _model(trial, slice(None), solver)
+    model = _model(trial, slice(None), solver, flags)
     python(trial, STREAMPCA, ["transform", model, *inputs(trial), "-o", trial.scratch / f"scores{suffix}", *flags])
 
 
 def reconstruct(trial: Trial, flags: Words = (), solver: str = "auto", suffix: str = ".zarr") -> None:
-    model = _model(trial, slice(None), solver)
+    model = _model(trial, slice(None), solver, flags)
     python(trial, STREAMPCA, ["reconstruct", model, *inputs(trial), "-o", trial.scratch / f"out{suffix}", *flags])
 
 
 def update(trial: Trial, flags: Words = (), solver: str = "auto") -> np.ndarray:
     """Add the last file to a model of the others."""
-    model = shutil.copytree(_model(trial, slice(-1), solver), trial.scratch / "model.zarr")
+    model = shutil.copytree(_model(trial, slice(-1), solver, flags), trial.scratch / "model.zarr")
     python(trial, STREAMPCA, ["update", model, *inputs(trial), *flags])
     return _variances(model)
 
 
 def merge(trial: Trial, flags: Words = (), solver: str = "auto") -> np.ndarray:
-    models = [_model(trial, parts, solver) for parts in (slice(-1), slice(-1, None))]
+    models = [_model(trial, parts, solver, flags) for parts in (slice(-1), slice(-1, None))]
     merged = trial.scratch / "merged.zarr"
     python(trial, STREAMPCA, ["merge", *models, "-o", merged, *flags])
     return _variances(merged)
 
 
 def report(trial: Trial, flags: Words = (), solver: str = "auto") -> None:
-    model, scores = _model(trial, slice(None), solver), trial.scratch / "scores.zarr"
+    model, scores = _model(trial, slice(None), solver, flags), trial.scratch / "scores.zarr"
     _run(STREAMPCA, ["transform", model, *inputs(trial), "-o", scores])
     python(trial, STREAMPCA, ["report", model, "--scores", scores, "-o", trial.scratch / "report.html", *flags])
 
@@ -82,11 +82,11 @@ def _fit_words(trial: Trial, paths: Words, model: Path, solver: str) -> Words:
     return ["fit", *paths, "-o", model, "-k", trial.k, "--solver", solver, *options]
 
 
-def _model(trial: Trial, parts: slice, solver: str) -> Path:
+def _model(trial: Trial, parts: slice, solver: str, flags: Words) -> Path:
     """A model to start from: fitted off the clock, once for the whole case."""
     model = trial.shared / f"{trial.paths[0].parent.name}-{parts.start}-{parts.stop}-{trial.k}-{solver}.zarr"
     if not model.exists():
-        _run(STREAMPCA, _fit_words(trial, inputs(trial)[parts], model, solver))
+        _run(STREAMPCA, [*_fit_words(trial, inputs(trial)[parts], model, solver), *flags])
     return model
 
 

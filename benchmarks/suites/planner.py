@@ -31,7 +31,7 @@ LAYOUTS = {
 }
 VIEWS = {  # time as features, k, budget
     "frames-as-samples": (False, 10, "1GB"),
-    "pixels-as-samples": (True, 50, "256MB"),
+    "pixels-as-samples": (True, 50, "600MB"),  # the one 88 MB chunk must fit several times over
 }
 
 

@@ -124,3 +124,12 @@ def test_the_regressors_of_a_long_run_count_against_the_budget(tmp_path):
     source = streampca.open(claimed(tmp_path, (20_000_000, 2), (100_000, 2)), detrend=2)
     with pytest.raises(streampca.BudgetError):
         PCA(1, memory="300MB").fit(source)
+
+
+def test_the_budget_that_made_a_sketch_also_updates_and_merges_it(tmp_path):
+    for seed in (0, 1):
+        np.save(tmp_path / f"{seed}.npy", np.random.default_rng(seed).standard_normal((150, 20_000), np.float32))
+        streampca.fit(tmp_path / f"{seed}.npy", tmp_path / f"{seed}.zarr", n_components=3, solver="sketch", memory=4e7)
+    merged = streampca.merge([tmp_path / "0.zarr", tmp_path / "1.zarr"], tmp_path / "both.zarr", memory=4e7)
+    updated = streampca.update(tmp_path / "0.zarr", tmp_path / "1.npy", memory=4e7).pca
+    assert merged.n_samples_seen_ == updated.n_samples_seen_ == 300 and merged.explained_variance_error_.min() > 1

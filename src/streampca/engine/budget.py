@@ -1,5 +1,6 @@
 """How much memory and how many cores a job may use."""
 
+import contextlib
 import functools
 import math
 import numbers
@@ -26,7 +27,8 @@ def parse_size(size: object) -> int:
         digits, prefix, binary = match.groups()
         number = float(digits) * (1024 if binary else 1000) ** (" kmgtp".index((prefix or " ").lower()))
     elif isinstance(size, numbers.Real) and not isinstance(size, bool):
-        number = float(min(size, 1e30))  # type: ignore[call-overload]
+        with contextlib.suppress(OverflowError):
+            number = float(size)
     if not 1 <= number < math.inf:
         raise UsageError(f"memory must be a number of bytes or a size such as '2GB', not {size!r}")
     return int(number)

@@ -93,6 +93,7 @@ def absorb(own: object, other: object, engine: Engine) -> None:
         else:
             assert isinstance(own, Factor) and isinstance(other, Factor)
             own.merge(other, worker)
+            own.compact(worker)
 
 
 def _size_with(fitted: Fitted, matrix: Matrix) -> tuple[int, int]:

@@ -46,7 +46,8 @@ def merged(models: Iterable[tuple[str, Fitted]], settings: Settings, engine: Eng
 
 
 def _sum(total: Fitted, other: Fitted, settings: Settings, engine: Engine) -> Fitted:
-    engine.budget.check("merging", 3 * max(total.nbytes, other.nbytes))
+    copies = sketch.MERGING_FACTORS if isinstance(total.state, Factor) else 3
+    engine.budget.check("merging", copies * max(total.nbytes, other.nbytes))
     state = copy.deepcopy(total.state)
     if isinstance(state, Factor):
         state = sketch.with_room_for(state, settings)

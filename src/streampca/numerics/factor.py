@@ -119,6 +119,12 @@ class Factor:
             self._truncate(worker)
         self.rows = self.rows[: self.rank]
 
+    def compact(self, worker: Worker) -> None:
+        """Give up the room for new rows. A factor that has discarded nothing so far stays exact."""
+        if self.lost:
+            self.reduce(worker)
+            self.rows, self._room = self.rows.copy(), None
+
     def _truncate(self, worker: Worker) -> None:
         # Any orthonormal mixing of the rows leaves a positive semidefinite remainder, so the bound is a true one.
         squares = self.moments.squares[self.moments.squares > 0]

@@ -22,13 +22,15 @@ from streampca.source.pieces import Piece
 from streampca.source.reader import Reader
 
 _USUAL_RANK = 256
+MERGING_FACTORS = 5
+"""How many compact factors a merge holds. The rank leaves room for that, so one budget serves a model's whole life."""
 
 
 def rank_for(settings: Settings, most: int, features: int, room: float) -> int:
     """Four times k and at least 256, or what the budget has room for, down to a little more than k."""
     wanted = settings.n_components
     count = wanted if isinstance(wanted, int) else base.planned_count(settings, most)
-    affordable = int(0.55 * room / (16 * features)) - count // 2
+    affordable = int(0.85 * room / (8 * MERGING_FACTORS * features)) - count // 2 - 6
     return min(features, max(count + 10, min(affordable, max(_USUAL_RANK, count * (1 if wanted is None else 4)))))
 
 
@@ -59,7 +61,7 @@ def demands(problem: Problem, room: float) -> list[Demand]:
             value_bytes=0,
             summary_bytes=summary,
             thread_bytes=solving_bytes(rank, features, 0) - 32 * features,
-            finish_bytes=summary + solving_bytes(rank, features, problem.count),
+            finish_bytes=3 * summary // 2 + solving_bytes(rank, features, problem.count),
             merge_seconds=seconds * rows * features,
         )
     ]
@@ -83,7 +85,10 @@ class FactorKernel:
 def summarize(reader: Reader, problem: Problem) -> tuple[Factor, None]:
     features = problem.matrix.columns
     rank = problem.rank or rank_for(problem.settings, problem.most, features, reader.planned_room)
-    return reader.fold(FactorKernel(features, rank, problem.settings), Factor, "sketch", f"sketch {rank}"), None
+    factor = reader.fold(FactorKernel(features, rank, problem.settings), Factor, "sketch", f"sketch {rank}")
+    with reader.engine.local().team() as worker:
+        factor.compact(worker)
+    return factor, None
 
 
 def with_room_for(factor: Factor, settings: Settings) -> Factor:
