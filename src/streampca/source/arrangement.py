@@ -165,7 +165,7 @@ class _Pricer:
         if direct and aligned and tile_lines < self.longest:
             tile_lines = max(1, tile_lines // self.chunk_lines) * self.chunk_lines
         elif not aligned:  # the fewer tiles there are, the less often a chunk is decoded
-            tile_lines = max(lines, int(engine.budget.room / 3 / threads / line_bytes))
+            tile_lines = max(lines, min(self.chunk_lines, int(engine.budget.room / 3 / threads / line_bytes)))
         tile_lines = min(tile_lines, self.longest)
         lines = min(lines, tile_lines)
         tiles = max(math.ceil(self.all_lines / tile_lines), len(matrix.runs) if demand.side == "rows" else 1)
