@@ -119,7 +119,7 @@ def rounded_model(path, values, out="m.zarr"):
 @pytest.mark.usefixtures("rounding")
 class TestRoundedStates:
     def test_a_larger_k_names_the_largest_that_holds_and_update_reads_again(self):
-        pca = rounded_model("a.npy", values := steep(100_000, 1))
+        pca = rounded_model("a.npy", values := steep(20_000, 1))
         pca.n_components = 6
         with pytest.raises(AccuracyError, match="k = 4 at most"):
             _ = pca.components_
@@ -128,35 +128,35 @@ class TestRoundedStates:
         assert_exact(streampca.update("m.zarr", n_components=6).pca, values)
 
     def test_without_its_files_a_larger_k_is_refused_and_the_model_kept(self, tmp_path):
-        rounded_model("a.npy", values := steep(100_000, 1))
+        rounded_model("a.npy", values := steep(20_000, 1))
         (tmp_path / "a.npy").unlink()
         with pytest.raises(AccuracyError, match="k = 4 at most"):
             streampca.update("m.zarr", n_components=6)
-        more = steep(100_000, 2)
+        more = steep(20_000, 2)
         assert_exact(streampca.update("m.zarr", write("b.npy", more)).pca, np.vstack([values, more]))
 
     def test_a_merge_that_outruns_them_reads_again(self):
         first, second = (
-            rounded_model("a.npy", a := steep(100_000, 1)),
-            rounded_model("b.npy", b := steep(100_000, 2), "n.zarr"),
+            rounded_model("a.npy", a := steep(20_000, 1)),
+            rounded_model("b.npy", b := steep(20_000, 2), "n.zarr"),
         )
         first.n_components = 3
         assert_exact(first.merge(second), np.vstack([a, b]))
         assert_exact(streampca.merge(["m.zarr", "n.zarr"], "both.zarr", n_components=6), np.vstack([a, b]))
 
     def test_an_outlier_in_a_later_file_is_not_rounded_away(self):
-        pca, late = rounded_model("a.npy", values := steep(100_000, 1)), steep(100_000, 2)
+        pca, late = rounded_model("a.npy", values := steep(20_000, 1)), steep(20_000, 2)
         late[-7] = -9999
         assert_exact(pca.partial_fit(write("b.npy", late)), np.vstack([values, late]))
 
     def test_batches_are_never_rounded(self):
-        values = steep(100_000, 1)
+        values = steep(20_000, 1)
         pca = PCA(3).fit(iter(np.split(values, 2)))
         pca.n_components = 10
         assert_exact(pca, values)
 
     def test_a_rounded_state_becomes_a_sketch_with_a_true_bound(self):
-        rounded_model("a.npy", values := steep(100_000, 1))
+        rounded_model("a.npy", values := steep(20_000, 1))
         pca = streampca.update("m.zarr", solver="sketch", n_components=8).pca
         truth = variances(values)[:8]
         assert np.all(np.abs(pca.explained_variance_ - truth) <= pca.explained_variance_error_)

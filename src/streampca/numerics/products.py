@@ -17,6 +17,7 @@ ROUNDOFF = 2.0**-24
 TILE = 1024  # also keeps clear of OpenBLAS's crash in a wide threaded syrk
 _EXACT_BELOW = 2.0**24
 _FEWEST_EXACT_ROWS = 192  # below this, summing each product in float64 costs what float32 saves
+_MOST_ROUNDED_ROWS = 4096  # the longer a sum stays in float32, the more it loses
 _FLOAT32_SQUARES = (1e-24, 1e36)
 
 
@@ -106,7 +107,8 @@ class Products:
                 if shifted.suits_float32(squares):
                     self.rounded = True
                     self.gap -= squares + self.matrix.diagonal()
-                    sums = self.add_rows(values, worker)
+                    parts = even_spans(len(values), _MOST_ROUNDED_ROWS)
+                    sums = sum((self.add_rows(values[part], worker) for part in parts), np.zeros(()))
                     self.gap += self.matrix.diagonal()
                     return sums
             elif (length := int(0.85 * len(values) * _EXACT_BELOW / largest)) >= _FEWEST_EXACT_ROWS:
