@@ -5,7 +5,7 @@ import math
 import shutil
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from streampca.boxes import Shape, grow
@@ -158,68 +158,85 @@ class _Pricer:
                     yield self.price(staging, aligned, threads, shared, self.longest)
 
     def price(self, staging: Staging, aligned: bool, threads: int, shared: bool, lines: int) -> Arrangement:
-        demand, engine, matrix = self.demand, self.engine, self.matrix
-        lanes = 1 if shared else engine.lanes if engine.client is not None else threads
-        direct, line_bytes = staging == "none", self.across * self.itemsize
-        tile_lines = max(lines, min(TILE_BYTES // line_bytes, self.all_lines // (4 * lanes)))
-        if direct and aligned and tile_lines < self.longest:
+        way = Arrangement(self.demand.side, lines, lines, 0, 0.0, staging, threads, shared, aligned)
+        return self._timed(self._sized(self._cut(way)))
+
+    def _lanes(self, way: Arrangement) -> int:
+        return 1 if way.shared else way.threads if self.engine.client is None else self.engine.lanes
+
+    def _cut(self, way: Arrangement) -> Arrangement:
+        """With its tiles, and the passes that their cuts make necessary."""
+        line_bytes, room = self.across * self.itemsize, self.engine.budget.room
+        tile_lines = max(way.lines, min(TILE_BYTES // line_bytes, self.all_lines // (4 * self._lanes(way))))
+        if not way.aligned:  # the fewer tiles there are, the less often a chunk is decoded
+            tile_lines = max(way.lines, min(self.chunk_lines, int(room / 3 / way.threads / line_bytes)))
+        elif way.staging == "none" and tile_lines < self.longest:
             tile_lines = max(1, tile_lines // self.chunk_lines) * self.chunk_lines
-        elif not aligned:  # the fewer tiles there are, the less often a chunk is decoded
-            tile_lines = max(lines, min(self.chunk_lines, int(engine.budget.room / 3 / threads / line_bytes)))
         tile_lines = min(tile_lines, self.longest)
-        lines = min(lines, tile_lines)
-        tiles = max(math.ceil(self.all_lines / tile_lines), len(matrix.runs) if demand.side == "rows" else 1)
-        apart = self.stages and lines < self.longest and self._cuts_time()
+        lines, spills = min(way.lines, tile_lines), way.staging == "scratch"
+        staging_bytes = max(TILE_BYTES, min(_STAGING_BYTES, int(room / 4 / self.engine.threads)))
+        return replace(
+            way,
+            lines=lines,
+            tile_lines=tile_lines,
+            early_passes=self.stages if lines < self.longest and self._cuts_time() else 0,
+            staging_values=spills * staging_bytes // self.itemsize,
+            scratch_bytes=spills * self.stored_bytes,
+        )
 
-        held = self.stored_bytes if staging == "memory" else 0
-        levels = self._level_bytes() if apart else 0
-        buffered = staging == "scratch" or (direct and self.decoding)
-        tile = tile_lines * line_bytes if buffered else 0
-        piece = lines * (self._preparing_bytes() + self.kept * demand.value_bytes + demand.line_bytes)
-        each = demand.thread_bytes + (self.read_memory if direct else 1 << 20)
-        if shared:
-            passing = demand.summary_bytes + tile + piece + threads * each
-        else:
-            summaries = threads + 2 if engine.client is None else 5 * threads + 2
-            passing = summaries * demand.summary_bytes + threads * (tile + piece + each)
-        loading = staging_values = 0
-        if not direct or apart:
-            loading = reading_bytes(self.alike) + SWEEP_BYTES + 3 * levels
-        if staging == "scratch":
-            staging_bytes = min(_STAGING_BYTES, int(engine.budget.room / 4 / engine.threads))
-            staging_values = max(TILE_BYTES, staging_bytes) // self.itemsize
-            loading += 2 * staging_values * self.itemsize
+    def _sized(self, way: Arrangement) -> Arrangement:
+        """With its peak: what is held throughout, and the largest of loading, a pass and finishing."""
+        demand, direct = self.demand, way.staging == "none"
+        levels = self._level_bytes() if way.early_passes else 0
+        held = self.stored_bytes * (way.staging == "memory") + levels + sum(self.regressors)
+        loading = 7 * max(self.regressors, default=0)
+        if not direct or way.early_passes:
+            copying = 2 * way.staging_values * self.itemsize
+            loading = max(loading, reading_bytes(self.alike) + SWEEP_BYTES + 3 * levels + copying)
+
+        buffered = way.staging == "scratch" or (direct and self.decoding)
+        block = way.tile_lines * self.across * self.itemsize if buffered else 0
+        block += way.lines * (self._preparing_bytes() + self.kept * demand.value_bytes + demand.line_bytes)
+        summaries = 1 if way.shared else (1 if self.engine.client is None else 5) * way.threads + 2
+        passing = demand.fixed_bytes + summaries * demand.summary_bytes + block * (1 if way.shared else way.threads)
+        passing += way.threads * (demand.thread_bytes + (self.read_memory if direct else 1 << 20))
         if demand.side == "columns":
-            passing += 24 * matrix.features.size  # where each column goes
-        levels, loading = levels + sum(self.regressors), max(loading, 7 * max(self.regressors, default=0))
-        total = held + levels + max(passing + demand.fixed_bytes, demand.finish_bytes, loading)
+            passing += 24 * self.matrix.features.size  # where each column goes
+        return replace(way, held_bytes=held, bytes=int(held + max(passing, demand.finish_bytes, loading)))
 
+    def _timed(self, way: Arrangement) -> Arrangement:
+        """With its seconds, and tasks that are long beside their merges."""
+        demand, engine, matrix, lanes = self.demand, self.engine, self.matrix, self._lanes(way)
+        tiles = max(math.ceil(self.all_lines / way.tile_lines), len(matrix.runs) if demand.side == "rows" else 1)
         streams = len(matrix.runs) if self.sequential else math.inf
-        computing = matrix.rows * matrix.columns * demand.seconds * (1 + demand.overhead / lines)
+        computing = matrix.rows * matrix.columns * demand.seconds * (1 + demand.overhead / way.lines)
         preparing = matrix.rows * matrix.columns * (_PREPARE + _STEP * bool(self.stages))
-        reading, once = self.decoding * max(1, self.chunk_lines / tile_lines), 0.0
-        if not direct:
-            once = (self.decoding + self.stored_bytes * (_COPY if held else _SPILL)) / min(engine.threads, streams)
-            cells = self.values / staging_values if staging_values and self.chunk_lines > tile_lines * 8 else 2
-            reading, streams = 0 if held else self.stored_bytes * _COPY + tiles * cells * _CALL, math.inf
-        if shared:
-            decoders = 1 if streams < math.inf else min(threads, tile_lines * self.across / self._chunk_values())
-            each_pass = reading / max(1, decoders) + preparing + computing / (threads**0.85 if demand.shareable else 1)
+        reading, once = self.decoding * max(1, self.chunk_lines / way.tile_lines), 0.0
+        if way.staging != "none":
+            copying = self.stored_bytes * (_SPILL if way.scratch_bytes else _COPY)
+            once, reading, streams = (self.decoding + copying) / min(engine.threads, streams), 0, math.inf
+        if way.scratch_bytes:
+            cells = self.values / way.staging_values if self.chunk_lines > way.tile_lines * 8 else 2
+            reading = self.stored_bytes * _COPY + tiles * cells * _CALL
+        once += way.early_passes * (reading + self.values * _STEP) / engine.lanes
+
+        work = reading + preparing + computing
+        if way.shared:
+            decoders = (
+                1 if streams < math.inf else min(way.threads, way.tile_lines * self.across / self._chunk_values())
+            )
+            each_pass = reading / max(1, decoders) + preparing + computing / way.threads ** (0.85 * demand.shareable)
         else:
             tasks = min(tiles, streams)
-            each_pass = (reading + preparing + computing) * math.ceil(tasks / lanes) / tasks
+            each_pass = work * math.ceil(tasks / lanes) / tasks
             each_pass += (lanes + each_pass / _TASK) * min(demand.merge_seconds, _TASK / 20) + demand.merge_seconds
-        if apart:
-            once += self.stages * (reading + self.values * _STEP) / engine.lanes
-        tile_seconds = (reading + preparing + computing) / tiles + _CALL
-        least = 40 * demand.merge_seconds + (0.1 if engine.client is not None else 0.01)
-        task_tiles = (math.ceil(max(4 * least, _TASK) / tile_seconds), math.ceil(least / tile_seconds))
-        seconds = once + demand.passes * (each_pass + _THREADS * (threads > 1)) + demand.finish_seconds
-        scratch = self.stored_bytes if staging == "scratch" else 0
-        return Arrangement(
-            demand.side, lines, tile_lines, int(total), seconds, staging, threads, shared, aligned, task_tiles,
-            self.stages * bool(apart), staging_values, held + levels, scratch,
-        )  # fmt: skip
+        tile_seconds = work / tiles + _CALL
+        shortest = 40 * demand.merge_seconds + (0.01 if engine.client is None else 0.1)
+        return replace(
+            way,
+            seconds=once + demand.passes * (each_pass + _THREADS * (way.threads > 1)) + demand.finish_seconds,
+            task_tiles=(math.ceil(max(4 * shortest, _TASK) / tile_seconds), math.ceil(shortest / tile_seconds)),
+        )
 
     def _cuts_time(self) -> bool:
         return any(run.steps and run.axes.time in line_axes(run, self.demand.side) for run in self.alike)
