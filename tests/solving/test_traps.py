@@ -172,3 +172,11 @@ def test_rounding_that_the_diagonal_happens_not_to_show_is_still_allowed_for(mon
     pca.n_components = 2
     with pytest.raises(streampca.AccuracyError, match="k = 1 at most"):
         pca.summary()
+
+
+@pytest.mark.parametrize("steps", [0.25, np.linspace(1e-3, 1.1e-3, 40)])
+def test_scaled_counts_need_no_second_pass(steps):
+    values = (np.rint(with_spectrum("1/i", 100_000, 40) * 150 + 1000) * steps).astype(np.float32)
+    pca = PCA(3).fit(values)
+    assert fitted_of(pca).state.products.rounded and pca.passes_ == 1
+    assert_exact(pca, values)

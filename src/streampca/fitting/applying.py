@@ -102,7 +102,7 @@ def _stream(fitted: Fitted, matrix: Matrix, result: Result, engine: Engine, out:
     size = math.prod(result.shape) * result.dtype.itemsize
     demand = Demand(
         "rows",
-        lines=max(128, 2**18 // max(width, matrix.columns)),
+        lines=max(128, 2**20 // max(width, matrix.columns)),
         seconds=(3 * components.size * FLOP32 * len(result.stages) + 2e-9 * width) / matrix.columns,
         overhead=16,
         line_bytes=8 * len(components) + 32 * width,

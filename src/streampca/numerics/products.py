@@ -35,8 +35,10 @@ class Shifted:
         sample = lines[:: max(min(32, len(lines) // 4), len(lines) // 32, 1)].astype(np.float64)
         shift = sample[0] + (sample - sample[0]).mean(axis=0)
         if values.dtype.kind == "f":
-            # Scaled counts stay on their grid under a shift that is one of them; off it, their squares round one way.
-            shift = sample[np.abs(sample - shift).argmin(axis=0), np.arange(len(shift))]
+            # A shift of few bits keeps scaled counts on their grid; off it, their squares all round one way.
+            spread = np.ptp(sample, axis=0)
+            step = np.ldexp(1.0, np.maximum(np.frexp(spread)[1] - 7, -1000))
+            shift = np.where(spread > 0, np.rint(shift / step) * step, shift)
         else:
             shift = np.rint(shift)
         shift = shift.astype(np.float32) if np.can_cast(values.dtype, np.float32) else shift

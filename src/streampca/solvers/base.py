@@ -63,7 +63,7 @@ class Problem:
 
     def may_round(self, size: int) -> bool:
         """Whether float32 is worth trying, for `size` multiplications a value."""
-        work = self.matrix.rows * self.matrix.columns * size
+        work = self.matrix.rows * self.matrix.columns * (size + 32)  # narrow rows cost their bytes too
         partial = isinstance(self.settings.n_components, int | float) and self.count < self.most
         return self.rounding and self.settings.precision == "auto" and partial and work > _WORTH_ROUNDING
 
