@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import logging
+import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -98,9 +99,11 @@ def _run(blocks: range, parcel: "Parcel") -> Any:
     failures: list[_Failure] = vars(parcel).setdefault("failures", [])  # of this pass, on this worker
     if earlier := [failure for failure in failures if failure.block < blocks.start]:
         return earlier[0]
+    # A thread keeps its buffers for as long as the pass lasts.
+    worker = vars(parcel).setdefault("workers", {}).setdefault(threading.get_ident(), Worker())
     try:
         with blas_threads(1):
-            return run_task(parcel.unpack(), blocks, Worker(), lambda block: None)
+            return run_task(parcel.unpack(), blocks, worker, lambda block: None)
     except _EXPECTED as error:
         failures.append(failure := _Failure(type(error), str(error), blocks.start))
         return failure
