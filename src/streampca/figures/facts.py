@@ -99,7 +99,8 @@ def _accuracy(pca: PCA) -> str:
     parts = []
     if resolved.any():
         worst = (errors[resolved] / variances[resolved]).max()
-        parts.append(f"{counted(resolved.sum(), 'variance')} with a relative error of at most {worst:.1e}")
-    if not resolved.all():
-        parts.append(f"{counted((~resolved).sum(), 'variance')} not told from zero (± {errors[~resolved].max():.2g})")
+        parts.append(f"{counted(int(resolved.sum()), 'variance')} with a relative error of at most {worst:.1e}")
+    if (unresolved := ~resolved).any():
+        largest = errors[unresolved].max()
+        parts.append(f"{counted(int(unresolved.sum()), 'variance')} not told from zero (± {largest:.2g})")
     return "; ".join(parts)

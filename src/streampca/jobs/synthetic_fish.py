@@ -102,5 +102,4 @@ def _cells(random: np.random.Generator) -> Floats:
     rows, columns = (
         np.exp(-(((np.arange(size) - random.uniform(0, size, (_CELLS, 1))) / 1.7) ** 2)) for size in (HEIGHT, WIDTH)
     )
-    bodies: Floats = np.minimum(rows.T @ columns, 1)
-    return bodies
+    return np.asarray(np.minimum(rows.T @ columns, 1))

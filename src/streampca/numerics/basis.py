@@ -77,7 +77,7 @@ def _random_directions(size: int, count: int, seed: int) -> Floats:
 
 def remove(rows: Floats, basis: Floats) -> Floats:
     """Take the parts along the orthonormal `basis` out of `rows`, and return their coefficients."""
-    coefficients = rows @ basis.T
+    coefficients: Floats = rows @ basis.T
     for columns in spans(rows.shape[1], _COLUMNS):
         rows[:, columns] -= coefficients @ basis[:, columns]
     return coefficients

@@ -84,7 +84,7 @@ class Worker:
     def like(self, name: str, values: NDArray[Any]) -> Floats:
         """A float64 buffer whose axes lie in memory in the same order as those of `values`."""
         order = slowest_first(values)
-        return self.buffer(name, values.transpose(order).shape, np.float64).transpose(np.argsort(order))
+        return self.buffer(name, values.transpose(order).shape, np.float64).transpose(*np.argsort(order))
 
     def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         if self._pool is None or len(items) == 1:

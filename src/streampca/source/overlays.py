@@ -152,7 +152,7 @@ def _broadcast(overlay: Named, names: Sequence[str | None], over: Shape, shape: 
     for axis, place, by_name in zip(long, places, named, strict=True):
         if place not in over or by_name not in (None, place) or values.shape[axis] != shape[place]:
             return None
-    ordered = values.squeeze().transpose(np.argsort(places))
+    ordered = values.squeeze().transpose(np.argsort(places).tolist())
     return ordered.reshape([size if axis in places else 1 for axis, size in enumerate(shape)])
 
 

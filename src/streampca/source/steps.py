@@ -105,7 +105,7 @@ class Steps:
         kept = self.kept[span]
         if stage == "anchor":
             first = values[kept.argmax()][None].astype(np.float64)
-            return np.where(np.isfinite(first), first, 0)
+            return np.asarray(np.where(np.isfinite(first), first, 0))
         if stage == "trend":
             return np.tensordot(self._basis(span).T, out, 1)
         if stage == "spread":
