@@ -32,7 +32,7 @@ def write(path, rows):
             with h5py.File(path, "w") as file:
                 file.create_dataset("données", data=rows, chunks=(8, 6))
         case "zarr":
-            zarr.create_array(path, data=rows, chunks=(8, 6), overwrite=True)
+            zarr.create_array(zarr.storage.LocalStore(path), data=rows, chunks=(8, 6), overwrite=True)
         case "tif":
             tifffile.imwrite(path, rows.reshape(-1, 2, 3), photometric="minisblack", metadata={"axes": "TYX"})
     return path
