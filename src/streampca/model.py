@@ -339,6 +339,10 @@ class Fitted:
         )
 
 
+def counted_samples(rows: int, weight: float) -> int:
+    """The n that limits k, in which a row of weight 2 counts twice."""
+    return max(rows, int(min(weight, 1e15)))
+
+
 def most_components(moments: Moments) -> int:
-    """min(n, d), where a row of weight 2 counts twice."""
-    return min(max(moments.rows, int(min(moments.weight, 1e15))), len(moments.anchor))
+    return min(counted_samples(moments.rows, moments.weight), len(moments.anchor))

@@ -9,7 +9,7 @@ from streampca.errors import DataError, UsageError
 from streampca.fitting import record
 from streampca.fitting.coverage import along
 from streampca.fitting.notes import notes_on
-from streampca.model import Fitted, Settings, Solution
+from streampca.model import Fitted, Settings, Solution, counted_samples
 from streampca.numerics.factor import Factor
 from streampca.numerics.moments import Moments
 from streampca.numerics.scatter import Scatter
@@ -63,7 +63,7 @@ def solve_state(state: Scatter | Factor, settings: Settings, engine: Engine, *, 
 
 def check_size(settings: Settings, rows: int, weight: float, features: int, *, strict: bool) -> None:
     """What `fit` refuses, though `partial_fit` waits for more rows."""
-    samples = max(rows, int(min(weight, 1e15)))
+    samples = counted_samples(rows, weight)
     if strict and isinstance(settings.n_components, int) and settings.n_components > min(samples, features):
         raise UsageError(
             f"k = {settings.n_components:,} is more than {samples:,} samples of {features:,} features can give: "

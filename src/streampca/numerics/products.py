@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.numerics.moments import Moments, check_finite, exceeds_float64, subtract
+from streampca.numerics.rank import for_fraction
 from streampca.numerics.worker import Floats, Worker, even_spans, order_of, spans
 
 Precision = Literal["float64", "exact", "rounded"]
@@ -173,7 +174,7 @@ def float32_may_hold(sample: Floats, count: int | float, lines: int, *, whole_nu
     sample = sample / (np.abs(sample).max() or 1)
     spectrum = np.linalg.eigvalsh(sample.T @ sample if len(sample) > sample.shape[1] else sample @ sample.T)[::-1]
     if isinstance(count, float):
-        count = int(np.searchsorted(np.cumsum(spectrum), count * spectrum.sum())) + 1
+        count = for_fraction(spectrum, float(spectrum.sum()), count) or len(spectrum) + 1
     if count > len(spectrum):
         return False
     # Each diagonal entry is off by a few roundoffs a panel of some hundred lines, and panels are independent.

@@ -9,7 +9,7 @@ import numpy as np
 
 from streampca.engine.blas import blas_threads, threads_for
 from streampca.errors import AccuracyError, DataError, UsageError
-from streampca.model import RULES, Settings, Solution
+from streampca.model import RULES, Settings, Solution, counted_samples
 from streampca.numerics import rank
 from streampca.numerics.basis import fix_signs
 from streampca.numerics.eigen import Symmetric, eigen_cost, largest, spectrum_bytes
@@ -54,7 +54,7 @@ class Problem:
 
     @property
     def most(self) -> int:
-        return min(max(self.matrix.rows, int(min(self.matrix.weight, 1e15))), self.matrix.columns)
+        return min(counted_samples(self.matrix.rows, self.matrix.weight), self.matrix.columns)
 
     @property
     def count(self) -> int:

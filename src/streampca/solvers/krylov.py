@@ -188,7 +188,8 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
                 operator, _start(starts, width, size), count, blocks=blocks, steps=_MOST_PASSES, worth=worth
             )
             if found.converged:
-                starts.extend([found.vectors] * growing)
+                if growing:
+                    starts.append(found.vectors)
                 return found
             starts.append(found.vectors)
             del found

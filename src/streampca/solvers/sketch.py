@@ -13,7 +13,7 @@ from streampca.numerics.basis import orthonormalize
 from streampca.numerics.factor import Factor, capacity
 from streampca.numerics.lanczos import Eigen
 from streampca.numerics.moments import Moments
-from streampca.numerics.rank import for_fraction
+from streampca.numerics.rank import NULL, for_fraction
 from streampca.numerics.worker import Floats, Worker
 from streampca.solvers import base
 from streampca.solvers.base import Problem
@@ -99,8 +99,9 @@ def with_room_for(factor: Factor, settings: Settings) -> Factor:
     return replace(factor, rank=min(features, 2 * wanted))
 
 
-def _is_whole(factor: Factor, largest: float) -> bool:
-    return factor.bound() <= 1e-13 * largest
+def _units(settings: Settings, moments: Moments) -> float:
+    """From a factor's own scale, which gives a standardised feature unit squares, to a solution's."""
+    return settings.divisor(moments.weight) if settings.standardize else 1.0
 
 
 def solve(factor: Factor, settings: Settings, budget: Budget) -> Solution:
@@ -111,8 +112,7 @@ def solve(factor: Factor, settings: Settings, budget: Budget) -> Solution:
 def _solve(factor: Factor, settings: Settings, budget: Budget) -> Solution:
     moments, rows = factor.moments, factor.rows
     features, most = rows.shape[1], most_components(moments)
-    units = settings.divisor(moments.weight) if settings.standardize else 1.0
-    scale = factor.scale()
+    units, scale = _units(settings, moments), factor.scale()
     if factor.rank == features:  # an SVD keeps the digits that squaring would lose
         budget.check("solving", solving_bytes(features, features, 0))
         _, roots, vectors = np.linalg.svd(rows if scale is None else rows * scale, full_matrices=False)
@@ -120,7 +120,8 @@ def _solve(factor: Factor, settings: Settings, budget: Budget) -> Solution:
     else:
         values, mixing = np.linalg.eigh(factor.gram(np.float64, Worker()))
         values, vectors = np.maximum(values[::-1], 0), mixing.T[::-1]
-    count = _count(factor, settings, values * units, most)
+    is_whole = factor.bound() <= NULL * values[0]
+    count = _count(factor, settings, values * units, most, most if is_whole else min(most, factor.rank))
     budget.check(f"holding {count:,} components", 8 * (count + 4) * features)
     found = base.padded(Eigen(values[:count] * units, vectors[:count].copy(), np.zeros(min(count, len(values)))), count)
     components = found.vectors
@@ -130,15 +131,14 @@ def _solve(factor: Factor, settings: Settings, budget: Budget) -> Solution:
             components *= scale
     # All that was discarded together is the total less what is left, which sometimes is the tighter bound.
     total = settings.total(moments)
-    discarded = max(0.0, total - float(values.sum()) * units) + 1e-5 * total * (not _is_whole(factor, values[0]))
+    discarded = max(0.0, total - float(values.sum()) * units) + 1e-5 * total * (not is_whole)
     lost = min(factor.bound() * units, discarded + 1e-14 * total)
     return base.finished(orthonormalize(components), found.values, np.full(count, lost))
 
 
-def _count(factor: Factor, settings: Settings, values: Floats, most: int) -> int:
+def _count(factor: Factor, settings: Settings, values: Floats, most: int, held: int) -> int:
+    """k, of the `most` components that the data has and the `held` that the factor knows."""
     wanted, moments = settings.n_components, factor.moments
-    units = settings.divisor(moments.weight) if settings.standardize else 1.0
-    held = most if _is_whole(factor, values[0] / units) else min(most, factor.rank)
     if wanted in RULES:
         if held < most:
             base.refuse_rules(settings, "a sketch")
@@ -171,5 +171,5 @@ def from_solution(moments: Moments, solution: Solution, settings: Settings, rank
     inexact = errors > 2e-14 * values[0]
     residuals = np.where(inexact, np.minimum(np.sqrt(errors * values) + errors, 1e-5 * values), 0)
     lost = rest + 2 * math.sqrt(float(np.square(residuals / (values[0] or 1)).sum())) * float(values[0])
-    units = settings.divisor(moments.weight) if settings.standardize else 1.0
-    return Factor(moments.copy(), rows, rank, settings.center, settings.standardize, lost / units, moments.squares)
+    lost /= _units(settings, moments)
+    return Factor(moments.copy(), rows, rank, settings.center, settings.standardize, lost, moments.squares)
