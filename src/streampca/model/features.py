@@ -1,0 +1,62 @@
+"""The columns of the matrix, and the labels along an axis."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import Shape
+from streampca.numerics.worker import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinate:
+    """The labels along one axis: numbers or text, with strict JSON attributes such as CF `units`."""
+
+    values: NDArray[Any]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The columns of the matrix, in the recording's own shape."""
+
+    dims: tuple[str, ...]
+    shape: Shape
+    input_dims: tuple[str, ...]
+    """All the axes of an input, in its order."""
+    time: str | None = None
+    """The one of `input_dims` that is time."""
+    named: tuple[str, ...] = ()
+    """Those of `dims` that the input itself gave."""
+    coords: Mapping[str, Coordinate] = field(default_factory=dict)
+    geometry: Mapping[str, Any] = field(default_factory=dict)
+    mask: NDArray[np.bool_] | None = None
+    weights: Floats | None = None
+    absent: NDArray[np.bool_] | None = None
+    """The series that were missing throughout the first run, over `input_dims` with one point in time."""
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def count(self) -> int:
+        return self.size if self.mask is None else int(self.mask.sum())
+
+    def shaped(self, kept: Floats) -> Floats:
+        """Values over the kept features (the last axis) in the features' shape, NaN where masked."""
+        if self.mask is None:
+            return kept.reshape(*kept.shape[:-1], *self.shape)
+        shaped = np.full((*kept.shape[:-1], *self.shape), np.nan, kept.dtype)
+        shaped[..., self.mask] = kept
+        return shaped
+
+    def kept(self, shaped: Floats) -> Floats:
+        """The inverse of `shaped`."""
+        flat = shaped.reshape(*shaped.shape[: shaped.ndim - len(self.shape)], self.size)
+        return flat if self.mask is None else flat.compress(self.mask.ravel(), axis=-1)
