@@ -60,7 +60,7 @@ def test_we_zarr_and_xarray_all_read_what_was_saved(path, monkeypatch, chunk_byt
     assert_same(found, bundle)
     assert found_token == token
     assert found.private["fortran"].flags.f_contiguous
-    assert found.attrs == {**bundle.attrs, "format": 1, "kind": "model", "version": __version__}
+    assert found.attrs == {**bundle.attrs, "format": 2, "kind": "model", "version": __version__}
     assert read_attrs(path) == (found.attrs, bundle.record)
 
     dataset = xr.open_zarr(path, chunks=None)
@@ -167,8 +167,8 @@ def test_what_is_not_a_model_of_this_format_is_named(tmp_path, path):
     root = path / "zarr.json"
     with pytest.raises(StoreError, match="is a file"):
         read(root)
-    root.write_text(root.read_text().replace('"format":1', '"format":2'))
-    with pytest.raises(StoreError, match=r"has format 2.*upgrade"):
+    root.write_text(root.read_text().replace('"format":2', '"format":3'))
+    with pytest.raises(StoreError, match=r"has format 3.*upgrade"):
         read_attrs(path)
 
 

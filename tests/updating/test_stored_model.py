@@ -80,7 +80,7 @@ def test_xarray_sees_the_nodes_and_the_inputs_coordinates():
     for node, name in {"feature_mean": "mean_", "feature_variance": "var_", "feature_scale": "scale_"}.items():
         np.testing.assert_array_equal(model[node].values[MASK], getattr(pca, name))
     attrs = model.attrs["streampca"]
-    assert (attrs["format"], attrs["n_samples"], attrs["settings"]["standardize"]) == (1, 30, True)
+    assert (attrs["format"], attrs["n_samples"], attrs["settings"]["standardize"]) == (2, 30, True)
     assert (pca.n_features_in_, describe_model("m.zarr")["n_features"]) == (12, MASK.sum())
 
 
@@ -100,7 +100,7 @@ def test_update_refuses_a_model_that_is_missing_damaged_or_newer():
     with pytest.raises(StoreError, match="damaged"):
         streampca.update("m.zarr")
     root = json.loads(Path("m.zarr/zarr.json").read_text())
-    root["attributes"]["streampca"]["format"] = 2
+    root["attributes"]["streampca"]["format"] = 3
     Path("m.zarr/zarr.json").write_text(json.dumps(root))
-    with pytest.raises(StoreError, match=r"format 2.*upgrade"):
+    with pytest.raises(StoreError, match=r"format 3.*upgrade"):
         streampca.update("m.zarr")

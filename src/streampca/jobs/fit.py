@@ -26,7 +26,8 @@ from streampca.store.commit import read_attrs
 from streampca.store.disk import AnyPath, resolve
 from streampca.store.guard import check_output
 from streampca.store.lock import locked
-from streampca.store.schema import encode_reading, state_id
+from streampca.store.schema import state_id
+from streampca.store.schema_inputs import encode_reading
 
 _log = logging.getLogger("streampca")
 _USUAL_COUNT = 10

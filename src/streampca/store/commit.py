@@ -80,7 +80,7 @@ def _read_model(name: str, root: int, reader: Callable[[int], T]) -> T:
     if isinstance(attrs.get("format"), int) and attrs["format"] > FORMAT:
         raise StoreError(
             f"{name} has format {attrs['format']}, from streampca {attrs.get('version')}, "
-            f"and this version reads format {FORMAT}: upgrade streampca"
+            f"and this version reads formats up to {FORMAT}: upgrade streampca"
         )
     if attrs.get("kind") != "model" and not has_manifest(Path(), root):
         what = f"holds {attrs['kind']}, not a model" if attrs else "is not a streampca model"

@@ -26,7 +26,7 @@ from streampca.store.zarr_chunks import ChunkedArray, DamageError, read_text, sl
 from streampca.store.zarr_metadata import METADATA, Json, array_document, encode, group_document
 from streampca.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 STATE = "state"
 MANIFEST = f"{STATE}/{METADATA}"
 
