@@ -9,12 +9,14 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from streampca.engine import allowance
 from streampca.engine.budget import Budget, parse_threads
 from streampca.engine.fold import Engine, running
 from streampca.errors import DataError, NotFittedError, UsageError
 from streampca.fitting import applying, intake, merging, solving
 from streampca.fitting.applying import Output
 from streampca.fitting.batches import Buffer
+from streampca.fitting.pricing import overlay_bytes
 from streampca.model import Count, Fitted, Settings, check_choice, most_components
 from streampca.numerics.worker import Floats
 from streampca.solvers.planner import Plan
@@ -69,12 +71,14 @@ class PCA:
         source = intake.source_for(data, None)
         if source.batches is None:
             with engine_of(self) as engine:
-                fitted = intake.fit(source, settings_of(self), sample_weight, engine)
-        else:
-            fresh = self._sibling(None).partial_fit(source, sample_weight=sample_weight)
-            if fresh._fitted is None:
-                raise DataError("the iterator gave no samples: it can be read only once, so make a new one")
-            intake.check_fitted(fitted := fitted_of(fresh))
+                return self._afresh(intake.fit(source, settings_of(self), sample_weight, engine))
+        fresh = self._sibling(None).partial_fit(source, sample_weight=sample_weight)
+        if fresh._fitted is None:
+            raise DataError("the iterator gave no samples: it can be read only once, so make a new one")
+        intake.check_fitted(fitted := fitted_of(fresh))
+        return self._afresh(fitted)
+
+    def _afresh(self, fitted: Fitted) -> Self:
         self._tokens = {}  # this is no longer the model that those paths hold
         return adopt(self, fitted)
 
@@ -94,7 +98,10 @@ class PCA:
             )
         if out is not None:
             applying.check_output(Output(out, overwrite), source)
-        return self.fit(source, sample_weight=sample_weight).transform(source, out, overwrite=overwrite)
+        with engine_of(self) as engine:
+            planned = applying.with_scores(engine, in_memory=out is None)
+            fitted = fitted_of(self._afresh(intake.fit(source, settings_of(self), sample_weight, planned)))
+            return applying.transform(fitted, source, engine, self._output(out, overwrite))
 
     def partial_fit(self, data: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Add data, from one row up. Of files, only what the model lacks is added. A refused batch changes nothing."""
@@ -170,8 +177,6 @@ class PCA:
         from streampca.store.schema import to_bundle
 
         fitted, place = fitted_of(self), str(resolve(path))
-        if fitted.features.mask is not None:
-            Budget.of(self.memory).check("saving the model", 8 * (len(fitted.variances) + 4) * fitted.features.size)
         token = commit(
             path, to_bundle(fitted), overwrite=overwrite, replaces=self._tokens.get(place), inputs=fitted.files
         )
@@ -201,7 +206,11 @@ class PCA:
     @property
     def shaped_components_(self) -> Floats:
         """(k, *feature_shape), NaN where masked."""
-        return fitted_of(self).features.shaped(self.components_)
+        features, components = fitted_of(self).features, self.components_
+        if features.mask is not None:
+            size = 8 * len(components) * features.size
+            Budget.of(self.memory).check("laying out the components with their mask", size, ", or use components_")
+        return features.shaped(components)
 
     @property
     def explained_variance_(self) -> Floats:
@@ -351,12 +360,14 @@ def load(
 ) -> PCA:
     """Open a stored model, with every byte checked."""
     from streampca.store.commit import read
-    from streampca.store.schema import from_bundle, loading_bytes
+    from streampca.store.footprint import Footprint
+    from streampca.store.schema import from_bundle
 
-    size = loading_bytes(path)
-    Budget.of(memory).check(f"opening {os.fspath(path)}", size, " for that, and work on it needs more")
+    size = Footprint.of(path).loading_bytes
+    allowance.check_loading(Budget.of(memory), f"opening {os.fspath(path)}", size)
     bundle, token = read(path)
     fitted = from_bundle(bundle)
+    allowance.spend(fitted.nbytes + overlay_bytes(fitted))
     pca = PCA(**dataclasses.asdict(fitted.settings), memory=memory, threads=threads, client=client, progress=progress)
     pca._tokens[str(resolve(path))] = token
     return adopt(pca, fitted)

@@ -18,6 +18,7 @@ from streampca.engine import budget
 from streampca.formats import chunks
 from streampca.numerics import eigen
 from streampca.solvers import planner
+from streampca.system import resources
 
 
 def claimed(folder, shape, chunk):
@@ -104,7 +105,7 @@ def test_the_default_budget_respects_a_container(tmp_path, listing, files):
     for name, text in {"proc/self/cgroup": listing, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert budget.available_memory(tmp_path) == 400_000_000
+    assert resources.available_memory(tmp_path) == 400_000_000
 
 
 def test_auto_leaves_krylov_once_it_sees_a_flat_spectrum(monkeypatch):

@@ -4,15 +4,15 @@ import contextlib
 import functools
 import math
 import numbers
-import os
 import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from streampca.errors import BudgetError, UsageError
 from streampca.model import is_whole
+from streampca.system import address_space
+from streampca.system.resources import available_cores, available_memory
 
 PROCESS_BYTES = 90 * 10**6
 """Python with NumPy and the libraries of a format. A constant, so that equal budgets give equal plans."""
@@ -42,61 +42,20 @@ def format_size(size: float) -> str:
     return f"{math.ceil(number / unit - 1e-9) * unit:g}{['B', 'kB', 'MB', 'GB', 'TB', 'PB'][power]}"
 
 
-@functools.cache
-def _cgroup_folders(root: Path = Path("/")) -> tuple[Path, ...]:
-    """This process's control groups and those above them, under both versions of the interface."""
-    listing, base, folders = root / "proc/self/cgroup", root / "sys/fs/cgroup", []
-    for line in listing.read_text().splitlines() if listing.exists() else ():
-        _, controllers, name = line.split(":", 2)
-        if not controllers or {"memory", "cpu"} & set(controllers.split(",")):
-            folder = Path(name.lstrip("/"))
-            folders += [base / controllers / part for part in (folder, *folder.parents)]
-    return tuple(folders)
-
-
-def _words(path: Path) -> list[str]:
-    try:
-        return path.read_text().split()
-    except OSError:
-        return []
-
-
-def available_memory(root: Path = Path("/")) -> int:
-    import psutil
-
-    machine = psutil.virtual_memory()
-    available = int(machine.available)
-    for folder in _cgroup_folders(root):
-        limit = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
-        if limit and limit[0].isdigit() and int(limit[0]) < machine.total:
-            words = _words(folder / "memory.stat")
-            usage = dict(zip(words[::2], words[1::2], strict=True))
-            # The page cache gives way, so only anonymous memory is taken.
-            available = min(available, int(limit[0]) - int(usage.get("anon", usage.get("total_rss", 0))))
-    return max(available, 1)
-
-
-@functools.lru_cache(maxsize=1)
-def _default_total(second: int) -> int:
+@functools.lru_cache(maxsize=4)
+def _default_total(second: int, threads: int | None, reserved: int) -> int:
     """Looked up once a second at most, since that takes as long as a small fit."""
-    half = available_memory() // 2
-    step = 1 << max(0, half.bit_length() - 4)  # coarse, so that the plan does not change from run to run
-    return half // step * step
-
-
-@functools.cache
-def available_cores(root: Path = Path("/")) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for folder in _cgroup_folders(root):
-        quota = _words(folder / "cpu.max") or _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
-        if len(quota) == 2 and quota[0].isdigit():
-            cores = min(cores, math.ceil(int(quota[0]) / int(quota[1])))
-    return cores
+    total = available_memory() // 2
+    for limit in address_space.limits():
+        # What is reserved for the process is mapped already. Freed arrays leave holes, so a quarter stays unused.
+        total = min(total, reserved + limit.room(threads or parse_threads(None)) * 3 // 4)
+    step = 1 << max(0, total.bit_length() - 4)  # coarse, so that the plan does not change from run to run
+    return max(1, total // step * step)
 
 
 def parse_threads(threads: int | None) -> int:
     if threads is None:
-        return available_cores()
+        return min([available_cores(), *(limit.most_threads() for limit in address_space.limits())])
     if not is_whole(threads, 1) or threads > 1024:
         raise UsageError(f"threads must be a whole number from 1 to 1024, not {threads!r}")
     return int(threads)
@@ -108,6 +67,8 @@ class Budget:
     """None for half of what is available."""
     reserved: int = 0
     """What is spoken for before the job starts."""
+    threads: int | None = None
+    """How many the job runs, if not the default. Under `ulimit -v`, they leave less for the default budget."""
 
     @classmethod
     def of(cls, memory: object) -> "Budget":
@@ -121,7 +82,7 @@ class Budget:
 
     @functools.cached_property
     def total(self) -> int:
-        return _default_total(int(time.monotonic())) if self.given is None else self.given
+        return _default_total(int(time.monotonic()), self.threads, self.reserved) if self.given is None else self.given
 
     @property
     def room(self) -> float:

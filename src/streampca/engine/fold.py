@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from streampca.engine import cluster, progress, threads
+from streampca.engine.allowance import loading_within
 from streampca.engine.blas import blas_threads
 from streampca.engine.budget import Budget, parse_threads
 from streampca.engine.journal import Journal
@@ -26,6 +27,8 @@ class Engine:
     client: Any = None
     progress: bool = False
     journal: Journal | None = None
+    afterwards: Callable[[Any, int, "Engine"], int] | None = None
+    """For a job that goes on after its fit: the bytes of the rest, given the fit's `Problem` and its model's bytes."""
 
     def less(self, size: int) -> "Engine":
         """The same, with `size` bytes of the budget taken."""
@@ -111,7 +114,9 @@ class Engine:
 def running(memory: object, thread_count: int | None, client: Any, shown: bool | None) -> Iterator[Engine]:
     """The engine for one job."""
     budget, count = Budget.of(memory), parse_threads(thread_count)
-    with blas_threads(count), np.errstate(all="ignore"):  # kernels check their own results
+    if budget.given is None and thread_count and client is None:
+        budget = replace(budget, threads=count)
+    with blas_threads(count), loading_within(budget), np.errstate(all="ignore"):  # kernels check their own results
         if client is None:
             yield Engine(budget, count, count, progress=progress.wanted(shown))
             return

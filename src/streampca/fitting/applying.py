@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from streampca.boxes import Box, Shape, shape_of, whole
 from streampca.engine.fold import Engine
 from streampca.errors import DataError, UsageError
 from streampca.fitting import record, results
+from streampca.fitting.pricing import overlay_bytes
 from streampca.fitting.results import Placed, Result
-from streampca.model import Fitted, Reading
+from streampca.model import Features, Fitted, Reading
 from streampca.numerics.worker import Floats
-from streampca.solvers.base import FLOP32
+from streampca.solvers.base import FLOP32, Problem
 from streampca.source.arrangement import Demand, arrange, block_shape
 from streampca.source.inputs import Source, resolve
 from streampca.source.matrix import Matrix
@@ -97,24 +98,54 @@ def inverse_transform(fitted: Fitted, scores: Any, engine: Engine, out: Output |
     return _stream(fitted, matrix, results.data_from_scores(fitted, matrix), engine, out)
 
 
-def _stream(fitted: Fitted, matrix: Matrix, result: Result, engine: Engine, out: Output | None) -> Floats | None:
-    components, width = fitted.results.components, math.prod(result.tail.shape)
-    size = math.prod(result.shape) * result.dtype.itemsize
-    demand = Demand(
+def _demand(matrix: Matrix, count: int, model_bytes: int, tail: Features | None, stages: int) -> Demand:
+    """For applying `count` components. The result's rows are the features `tail`, or scores if that is None."""
+    width, kept = (tail.size, tail.count) if tail else (count, count)
+    components = count * (tail.count if tail else matrix.columns)
+    longest = max(width, matrix.features.size)
+    return Demand(
         "rows",
-        lines=max(128, 2**20 // max(width, matrix.columns)),
-        seconds=(3 * components.size * FLOP32 * len(result.stages) + 2e-9 * width) / matrix.columns,
+        lines=max(1, min(128, 2**28 // longest), 2**20 // max(width, matrix.columns)),
+        seconds=(3 * components * FLOP32 * stages + 2e-9 * width) / matrix.columns,
         overhead=16,
-        line_bytes=8 * len(components) + 32 * width,
+        line_bytes=8 * count + 32 * kept + 16 * (width - kept),
         thread_bytes=8 << 20,
-        fixed_bytes=fitted.nbytes + len(result.stages) * components.nbytes,
+        fixed_bytes=model_bytes + stages * 8 * components,
     )
+
+
+def job_bytes(matrix: Matrix, count: int, model_bytes: int, engine: Engine, *, back: bool = False) -> int:
+    """The peak of streaming the scores of `matrix` to a file, or with `back` its reconstruction."""
+    demand = _demand(matrix, count, model_bytes, matrix.features if back else None, 1 + back)
+    return arrange(matrix, demand, engine).bytes
+
+
+def with_scores(engine: Engine, *, in_memory: bool) -> Engine:
+    """An engine whose plans for a fit also cover the scores that are computed after it."""
+
+    def afterwards(problem: Problem, model_bytes: int, engine: Engine) -> int:
+        matrix = problem.matrix
+        # Of a fraction or a rule, all that is known is that it keeps a component.
+        count = 1 if isinstance(problem.settings.n_components, float | str) else problem.count
+        size = in_memory * math.prod(matrix.joined.shape) * count * (4 if matrix.dtype == np.float32 else 8)
+        return size + job_bytes(matrix, problem.count, model_bytes, engine.less(size))
+
+    return replace(engine, afterwards=afterwards)
+
+
+def _stream(fitted: Fitted, matrix: Matrix, result: Result, engine: Engine, out: Output | None) -> Floats | None:
+    size = math.prod(result.shape) * result.dtype.itemsize
+    model_bytes = fitted.nbytes + overlay_bytes(fitted, besides=matrix.overlays)
+    tail = None if result.name == "scores" else result.tail
+    demand = _demand(matrix, len(fitted.results.values), model_bytes, tail, len(result.stages))
     if out is None:
-        needed = size + demand.fixed_bytes + demand.thread_bytes
-        engine.budget.check(f"holding the {result.name} in memory", needed, ", or stream them to a file with out=")
+        way = arrange(matrix, demand, engine.less(size))
+        remedy = ", or stream them to a file with out="
+        engine.budget.check(f"holding the {result.name} in memory", size + way.bytes, remedy)
         engine = engine.less(size)
-    way = arrange(matrix, demand, engine)
-    engine.budget.check(f"computing the {result.name}", way.bytes)
+    else:
+        way = arrange(matrix, demand, engine)
+        engine.budget.check(f"computing the {result.name}", way.bytes)
     run = matrix.runs[0]
     piece = block_shape(run, "rows", (1,) * len(run.shape), way.lines)
     samples = matrix.joined.place(0, whole([piece[axis] for axis in run.axes.samples]))

@@ -1,14 +1,17 @@
 """Batches that are kept as they are, because a wide model has no small state to fold them into."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streampca import formats
+from streampca.boxes import Box, Grid, grow, within
 from streampca.engine.fold import Engine
 from streampca.model import Features, Fitted, Reading
+from streampca.model.sharing import PART_VALUES, STREAMING_BYTES
 from streampca.numerics.moments import check_finite
 from streampca.numerics.worker import Floats, Worker
 from streampca.source.arrangement import Demand, arrange
@@ -53,7 +56,10 @@ def rows_of(matrix: Matrix, engine: Engine) -> tuple[tuple[Batch, ...], Features
 
     def collect(matrix: Matrix) -> tuple[tuple[Batch, ...], Features]:
         batches: list[Batch] = []
-        way = arrange(matrix, Demand("rows", max(1, 2**22 // matrix.columns), 0), engine)
+        itemsize, lines = matrix.dtype.itemsize, max(1, 2**22 // matrix.features.size)
+        way = arrange(matrix, Demand("rows", lines, 0, fixed_bytes=matrix.rows * matrix.columns * itemsize), engine)
+        if matrix.overlay_bytes:  # otherwise `room_for` has left enough
+            engine.budget.check("keeping these rows", way.bytes)
         with reading(matrix, way, engine, tallying=False) as reader:
             reader.map(_copy, batches.append, "keeping rows")
         return tuple(batch for batch in batches if len(batch[0])), matrix.features
@@ -65,11 +71,26 @@ def held_runs(fitted: Fitted) -> list[Run]:
     return [_as_run(rows, weights, fitted.features) for rows, weights in fitted.held]
 
 
+class _Unmasked(formats.Array):
+    """Rows of kept features, seen in the features' whole shape with 0 where masked. That is never laid out whole."""
+
+    def __init__(self, rows: NDArray[Any], features: Features) -> None:
+        self._rows, self._features = rows, features
+        header = formats.wrap(np.broadcast_to(rows.flat[0], (len(rows), *features.shape))).header
+        self.header = replace(
+            header, order=tuple(range(len(header.shape))), read_cost=0.3e-9, read_memory=STREAMING_BYTES
+        )
+
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        assert self._features.mask is not None
+        out[...] = 0
+        for part in Grid(box, grow((1,) * len(box), out.shape, range(len(box)), PART_VALUES // len(box))):
+            if (kept := self._features.mask[part[1:]]).any():
+                out[within(part, box)][:, kept] = self._rows[part[0], self._features.columns_in(part[1:])]
+        return out
+
+
 def _as_run(rows: NDArray[Any], weights: Floats | None, features: Features) -> Run:
-    if features.mask is None:
-        shaped = rows.reshape(-1, *features.shape)
-    else:
-        shaped = np.zeros((len(rows), *features.shape), rows.dtype)
-        shaped[:, features.mask] = rows
-    run = open_run(View(formats.wrap(shaped), tuple(map(range, shaped.shape))), _ROWS)
+    array = formats.wrap(rows.reshape(-1, *features.shape)) if features.mask is None else _Unmasked(rows, features)
+    run = open_run(View(array, tuple(map(range, array.header.shape))), _ROWS)
     return Matrix((adopting(run, features, weighted=False),), features, settled=True).with_weights(weights).runs[0]

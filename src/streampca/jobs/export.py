@@ -15,8 +15,10 @@ from streampca.errors import DataError
 from streampca.formats import allocate, open_path
 from streampca.formats.export import write_maps
 from streampca.formats.geometry import Geometry
+from streampca.model import Features, Fitted
 from streampca.pca import PCA, fitted_of, load
 from streampca.store.disk import AnyPath
+from streampca.store.footprint import Footprint
 from streampca.store.guard import check_output, replacing
 from streampca.store.outputs import read_output_attrs
 
@@ -43,7 +45,12 @@ def export(path: AnyPath | PCA, out: AnyPath, *, overwrite: bool = False, memory
     """
     budget, given = Budget.of(memory), [] if isinstance(path, PCA) else [os.fspath(path)]
     check_output(out, overwrite=overwrite, inputs=given)
-    maps = _components(path, budget) if isinstance(path, PCA) else _stored(os.path.expanduser(path), budget)
+    if isinstance(path, PCA):
+        fitted = fitted_of(path)
+        _check_components(budget, fitted.nbytes, len(fitted.variances), fitted.features)
+        maps = _components(fitted)
+    else:
+        maps = _stored(os.path.expanduser(path), budget)
     axes = ["time" if dim == maps.time else dim for dim in maps.dims]
     with replacing(out, overwrite=overwrite, inputs=[*given, *maps.recordings]) as new:
         write_maps(os.fspath(new), maps.values, axes, maps.geometry)
@@ -58,16 +65,20 @@ def _stored(path: str, budget: Budget) -> _Maps:
             f"{path} is neither a model nor scores that name their axes: "
             "export a model, or scores that streampca wrote as .zarr or .h5"
         )
-    return _components(load(path, memory=budget), budget)
+    stored = Footprint.of(path)
+    _check_components(budget, stored.loading_bytes, stored.components, stored.features)
+    return _components(fitted_of(load(path, memory=budget)))
 
 
-def _components(pca: PCA, budget: Budget) -> _Maps:
-    fitted = fitted_of(pca)
+def _check_components(budget: Budget, model_bytes: int, count: int, features: Features) -> None:
+    unmasking = 0 if features.count == features.size else 4 * count * (features.size + features.count)
+    _check_room(budget, model_bytes + unmasking, count, features.size, features.geometry)
+
+
+def _components(fitted: Fitted) -> _Maps:
     features, components = fitted.features, fitted.results.components
-    unmasking = 0 if features.mask is None else components.itemsize
-    held = fitted.nbytes + len(components) * features.size * unmasking
-    _check_room(budget, held, len(components), features.size, features.geometry)
-    return _Maps(features.shaped(components), features.dims, features.time, features.geometry, fitted.files)
+    values = features.shaped(components if features.mask is None else components.astype(np.float32))
+    return _Maps(values, features.dims, features.time, features.geometry, fitted.files)
 
 
 def _scores(path: str, attrs: Any, budget: Budget) -> _Maps:

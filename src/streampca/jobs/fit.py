@@ -16,11 +16,16 @@ from streampca.engine.fold import Engine
 from streampca.engine.journal import Journal
 from streampca.errors import InputNotFoundError, StoreError, UsageError
 from streampca.fitting import applying, intake
+from streampca.fitting.pricing import refusing_whole_job, unloaded_matrix
 from streampca.jobs.stored import split_keywords
 from streampca.model import Reading, Settings
+from streampca.model.sharing import parts
 from streampca.pca import PCA, adopt, engine_of, fitted_of, load, settings_of
+from streampca.solvers import planner
+from streampca.solvers.base import Problem
 from streampca.solvers.planner import Plan
 from streampca.source.inputs import Source, absolute
+from streampca.source.options import PLAIN
 from streampca.store.checkpoint import Checkpoints
 from streampca.store.commit import read_attrs
 from streampca.store.disk import AnyPath, resolve
@@ -54,12 +59,24 @@ def fit(
         raise UsageError(f"checkpoint_every must be a number of seconds, not {checkpoint_every!r}")
     options = {each.name: parameters.pop(each.name) for each in dataclasses.fields(Reading) if each.name in parameters}
     pca, strict = PCA(**{"n_components": _USUAL_COUNT, **parameters}), "n_components" in parameters
-    source, settings = intake.source_for(data, None, options), settings_of(pca)
-    if source.batches is not None:
-        raise UsageError("an iterator cannot be planned or resumed: use PCA.fit, then save")
+    settings = settings_of(pca)
+
+    def for_whole_job(engine: Engine) -> Engine:
+        return engine if scores is None else applying.with_scores(engine, in_memory=False)
+
+    def check_unloaded() -> None:
+        matrix, overlay_bytes = unloaded_matrix(data, PLAIN, options)
+        with engine_of(pca) as engine:
+            planner.plan(Problem(matrix, settings), for_whole_job(engine.less(overlay_bytes)))
+
+    with refusing_whole_job(pca.memory, check_unloaded):
+        source = intake.source_for(data, None, options)
+        if source.batches is not None:
+            raise UsageError("an iterator cannot be planned or resumed: use PCA.fit, then save")
+        source.matrix()  # loads each input's own overlays
 
     def show_plan(engine: Engine) -> None:
-        plan = intake.plan(source, settings, engine, strict=strict)  # also refuses what cannot be done
+        plan = intake.plan(source, settings, for_whole_job(engine), strict=strict)  # also refuses what cannot be done
         if on_plan:
             on_plan(plan)
 
@@ -87,7 +104,8 @@ def fit(
                 _log.warning("resuming: the model had been saved")
                 pca = load(out, **split_keywords(parameters)[0])
             else:
-                resumable = dataclasses.replace(engine, journal=Journal(checkpoints, checkpoint_every) if key else None)
+                journal = Journal(checkpoints, checkpoint_every) if key else None
+                resumable = dataclasses.replace(for_whole_job(engine), journal=journal)
                 adopt(pca, intake.fit(source, settings, None, resumable, strict=strict))
                 if key and (scores is not None or checkpoints.exist):  # the job does not end with saving
                     checkpoints.save(last_step, {"state": np.array([state_id(fitted_of(pca))])})
@@ -123,6 +141,8 @@ def _job_key(source: Source, settings: Settings) -> str | None:
     overlays = hashlib.sha256()
     for run in source.runs:  # masks and confounds may be files of their own
         for values in (run.kept_samples, run.kept_features, run.feature_weights, run.confounds):
-            overlays.update(b"" if values is None else values.tobytes())
+            if values is not None:
+                for box in parts(values.shape):
+                    overlays.update(values[box].tobytes())
     inputs = [(run.header.location, run.header.dataset, run.shape, run.stamp) for run in source.runs]
     return json.dumps([inputs, vars(settings), encode_reading(source.reading, {}), overlays.hexdigest()])

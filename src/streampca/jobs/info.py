@@ -22,7 +22,8 @@ def info(path: AnyPath, **options: Any) -> Facts:
     """Facts about `path`, as strict JSON. Their `kind` is `model`, `scores` or `input`.
 
     A model has `n_samples`, `n_features`, `n_components`, `solver`, `passes`, `inputs`, `settings`, `reading` and
-    `state`. Scores have `shape`, `dtype`, `axes`, and the `state` of the model that they came from. An input, which
+    `state`. If samples can be read from it, `privacy` says so, and `held_samples` counts those of its wide batches.
+    Scores have `shape`, `dtype`, `axes`, and the `state` of the model that they came from. An input, which
     may be a glob, has its `arrays`, and the `matrix` that the reading `options` make of them, or else the `problem`
     that a fit would stop at. With any option, `path` is taken for an input.
     """

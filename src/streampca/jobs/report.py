@@ -8,8 +8,8 @@ from streampca.engine.budget import Budget
 from streampca.errors import UsageError
 from streampca.pca import PCA, fitted_of, load
 from streampca.store.disk import AnyPath, resolve
+from streampca.store.footprint import Footprint
 from streampca.store.guard import check_output, replacing
-from streampca.store.schema import describe_model, loading_bytes
 
 DRAWING_BYTES = 120 * 10**6
 """Matplotlib, a canvas, and the reduced maps, whatever the size of the data."""
@@ -58,8 +58,9 @@ def report(
 
 def _model_bytes(model: AnyPath | PCA) -> int:
     if isinstance(model, PCA):
-        return _FEATURE_BYTES * model.n_features_in_
-    return _FEATURE_BYTES * int(describe_model(model)["n_features"]) + loading_bytes(model)
+        return _FEATURE_BYTES * fitted_of(model).features.count
+    stored = Footprint.of(model)
+    return _FEATURE_BYTES * stored.features.count + stored.loading_bytes
 
 
 def _title(pca: PCA) -> str:

@@ -12,16 +12,18 @@ from typing import Any
 from streampca import formats
 from streampca.errors import InputNotFoundError, UsageError
 from streampca.fitting import intake, solving
+from streampca.fitting.pricing import overlay_bytes, refusing_whole_job
 from streampca.fitting.readiness import Watch, waiting
 from streampca.formats import Array
+from streampca.jobs.growing import check_growth
 from streampca.jobs.stored import retune, split_keywords
 from streampca.model import Fitted, Reading
 from streampca.pca import PCA, adopt, engine_of, fitted_of, load, settings_of
 from streampca.source.inputs import Source, absolute, open_paths
 from streampca.source.options import with_options
 from streampca.store.disk import AnyPath, resolve
+from streampca.store.footprint import Footprint
 from streampca.store.lock import LockedError, locked
-from streampca.store.schema import loading_bytes
 from streampca.store.swap import tidy
 from streampca.text import counted
 
@@ -81,14 +83,24 @@ def _update(
     model: AnyPath, inputs: Any, n_components: Any, solver: str | None, keywords: Mapping[str, Any], watch: Watch | None
 ) -> Update:
     run, options = split_keywords(keywords)
-    loading_bytes(model)  # a missing model is not a lock that cannot be taken
-    with locked(model):
+    stored = Footprint.of(model)  # a missing model is not a lock that cannot be taken
+
+    def check_unloaded() -> None:
+        new = (
+            [(inputs, stored.reading)] if inputs is not None else [(list(paths), own) for paths, own in stored.patterns]
+        )
+        with engine_of(PCA(**run)) as engine:
+            check_growth([stored], new, options, n_components, solver, engine)
+
+    with locked(model), refusing_whole_job(run.get("memory"), check_unloaded):
         pca = load(model, **run)
         with suppress(OSError):  # what a killed update left, even if there is nothing to save this time
             tidy(resolve(model))
         before = fitted = fitted_of(pca)
         settings = settings_of(retune(pca, n_components, solver))
         with engine_of(pca) as engine:
+            # Each plan counts the overlays of its own matrix, and the model may hold others.
+            engine = engine.less(overlay_bytes(before, besides=before.features.overlays))
             for source in _sources(before, model, inputs, options, watch):
                 with waiting(watch):
                     fitted = intake.extend(fitted, settings, source, None, engine, watch) or fitted

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.boxes import Shape
+from streampca.boxes import Box, Shape
 from streampca.numerics.worker import Floats
 
 
@@ -39,6 +39,8 @@ class Features:
     weights: Floats | None = None
     absent: NDArray[np.bool_] | None = None
     """The series that were missing throughout the first run, over `input_dims` with one point in time."""
+    unloaded_count: int | None = None
+    """How many features a mask keeps that is too large to load. Such features only serve to price a refused job."""
 
     @cached_property
     def size(self) -> int:
@@ -46,17 +48,37 @@ class Features:
 
     @cached_property
     def count(self) -> int:
-        return self.size if self.mask is None else int(self.mask.sum())
+        return self.unloaded_count or (self.size if self.mask is None else int(np.count_nonzero(self.mask)))
+
+    @property
+    def overlays(self) -> tuple[NDArray[Any] | None, ...]:
+        """The arrays that may be as large as the features before masking."""
+        return self.mask, self.weights, self.absent
+
+    def columns_in(self, box: Box) -> NDArray[np.intp]:
+        """Which columns of the matrix the kept features in `box` are, in C order."""
+        flat = np.zeros((), np.intp)
+        for part, size in zip(box, self.shape, strict=True):
+            flat = np.add.outer(flat * size, np.arange(part.start, part.stop))
+        return flat.ravel() if self.mask is None else self._kept_indices.searchsorted(flat[self.mask[box]])
+
+    @cached_property
+    def _kept_indices(self) -> NDArray[np.intp]:
+        assert self.mask is not None
+        return np.flatnonzero(self.mask)
 
     def shaped(self, kept: Floats) -> Floats:
         """Values over the kept features (the last axis) in the features' shape, NaN where masked."""
         if self.mask is None:
             return kept.reshape(*kept.shape[:-1], *self.shape)
         shaped = np.full((*kept.shape[:-1], *self.shape), np.nan, kept.dtype)
-        shaped[..., self.mask] = kept
+        for index in np.ndindex(kept.shape[:-1]):  # a mask as the only index needs no tables of positions
+            shaped[index][self.mask] = kept[index]
         return shaped
 
     def kept(self, shaped: Floats) -> Floats:
         """The inverse of `shaped`."""
+        if self.mask is not None and shaped.shape == self.shape:
+            return shaped[self.mask]
         flat = shaped.reshape(*shaped.shape[: shaped.ndim - len(self.shape)], self.size)
         return flat if self.mask is None else flat.compress(self.mask.ravel(), axis=-1)

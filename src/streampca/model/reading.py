@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ _DOUBLE_ENDINGS = (
     ".ome.tiff",
     ".ome.zarr",
 )
+OVERLAYS = ("mask", "confounds", "feature_weights")
+"""The options whose values are arrays."""
 Axis = int | str
 
 
@@ -60,6 +62,14 @@ class Reading:
     period: int | None = None
     bin: int | None = None
     feature_weights: Named | str | None = None
+
+    @property
+    def overlays(self) -> list[NDArray[Any]]:
+        """The mask, the confounds and the weights that it holds by value."""
+        return [each.values for each in (self.mask, self.confounds, self.feature_weights) if isinstance(each, Named)]
+
+    def without_overlays(self) -> "Reading":
+        return replace(self, mask=None, confounds=None, feature_weights=None)
 
     def files(self, location: str | None, members: Sequence[str] = ()) -> list[str]:
         """All that is read for the input at `location`, and so must not be written over."""

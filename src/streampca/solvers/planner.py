@@ -8,10 +8,11 @@ from streampca.engine.budget import format_size
 from streampca.engine.fold import Engine
 from streampca.errors import BudgetError, DataError
 from streampca.model import RULES
+from streampca.model.sharing import STREAMING_BYTES
 from streampca.solvers import base, covariance, dask_svd, gram, krylov, sketch
 from streampca.solvers.base import Problem, Solver
 from streampca.source.arrangement import Arrangement, Demand, arrange
-from streampca.source.staging import check_scratch
+from streampca.source.staging import checked_scratch
 from streampca.text import html_table, text_table
 
 SOLVERS: Mapping[str, Solver] = {
@@ -38,6 +39,8 @@ class Plan:
     arrangement: Arrangement
     peak_memory: int
     budget: int
+    scratch_folder: str | None = None
+    """Where the scratch file goes, if there is one."""
 
     @property
     def passes(self) -> int:
@@ -72,7 +75,10 @@ class Plan:
                 f"{'about ' * (self.solver == 'krylov')}{self.passes}, in blocks of {way.side}{held[way.staging]}",
             ),
             ("peak memory", f"{format_size(self.peak_memory)} of {format_size(self.budget)}"),
-            ("scratch disk", format_size(self.scratch_disk) if self.scratch_disk else "none"),
+            (
+                "scratch disk",
+                f"{format_size(self.scratch_disk)} in {self.scratch_folder}" if self.scratch_disk else "none",
+            ),
             ("an update", "needs this data again" if self.update_rereads else "reads only the new data"),
         ]
 
@@ -83,18 +89,27 @@ class Plan:
         return html_table(self._rows())
 
 
-def _saving_bytes(problem: Problem, solver: str, demand: Demand) -> int:
-    """The finished model, and its components laid out with their mask."""
-    features = problem.matrix.features
+def _model_bytes(problem: Problem, solver: str, demand: Demand) -> int:
+    """The finished model, with the public arrays that saving makes of it."""
     state = demand.summary_bytes if demand.side == "rows" and solver != "krylov" else 0
-    return state + 8 * (problem.count + 8) * (features.count + features.size * (features.mask is not None))
+    return state + 8 * (problem.count + 8) * problem.matrix.columns
+
+
+def _arranged(solver: str, problem: Problem, demand: Demand, engine: Engine) -> tuple[Demand, Arrangement]:
+    """With the peak of the whole job: the passes, saving the model, and whatever is done with it afterwards."""
+    model, features = _model_bytes(problem, solver, demand), problem.matrix.features
+    saving = model + min(STREAMING_BYTES, 16 * features.size) * (features.count < features.size)
+    demand = replace(demand, finish_bytes=max(demand.finish_bytes, saving))
+    way = arrange(problem.matrix, demand, engine)
+    if engine.afterwards:
+        way = replace(way, bytes=max(way.bytes, engine.afterwards(problem, model, engine)))
+    return demand, way
 
 
 def _best(solver: str, problem: Problem, engine: Engine) -> tuple[Demand, Arrangement] | None:
     room = engine.budget.room
     demands = [d for d in SOLVERS[solver].demands(problem, room) if d.side == "rows" or problem.matrix.has_columns]
-    demands = [replace(d, finish_bytes=max(d.finish_bytes, _saving_bytes(problem, solver, d))) for d in demands]
-    ways = [(demand, arrange(problem.matrix, demand, engine)) for demand in demands]
+    ways = [_arranged(solver, problem, demand, engine) for demand in demands]
     return min(ways, key=lambda way: (max(room, way[1].bytes), way[1].seconds), default=None)
 
 
@@ -135,11 +150,11 @@ def plan(problem: Problem, engine: Engine) -> Plan:
     elif solver == "covariance":
         why = f"a {matrix.columns:,} × {matrix.columns:,} matrix fits, and updates exactly"
     demand, way = ways[solver]
-    check_scratch(way.scratch_bytes)
+    folder = checked_scratch(way.scratch_bytes) if way.scratch_bytes else None
     if solver == "krylov" and len(costs) > 1:
         del costs[solver]
         problem = replace(problem, patience=costs[_choice(costs)] / way.seconds * demand.passes)
-    return Plan(problem, solver, why, demand, way, min(budget.peak(way.bytes), budget.total), budget.total)
+    return Plan(problem, solver, why, demand, way, min(budget.peak(way.bytes), budget.total), budget.total, folder)
 
 
 def _refusal(problem: Problem, engine: Engine, needed: float) -> BudgetError:
@@ -161,4 +176,5 @@ def _refusal(problem: Problem, engine: Engine, needed: float) -> BudgetError:
     count = bisect.bisect_left(range(1, problem.count), True, key=is_too_many)
     matrix = problem.matrix
     what = f"finding {problem.count:,} components of {matrix.rows:,} × {matrix.columns:,} values"
+    what += ", with their scores," * bool(engine.afterwards)
     return engine.budget.refusal(what, needed * 1.02, f", or k = {count:,}" if count else "")

@@ -3,7 +3,6 @@
 import functools
 import math
 import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -13,6 +12,7 @@ from streampca.engine.fold import Engine
 from streampca.source.matrix import Matrix
 from streampca.source.run import Run
 from streampca.source.tiles import SWEEP_BYTES, TILE_BYTES, reading_bytes, unit_of
+from streampca.system.scratch import is_ram_disk, scratch_folder
 
 Side = Literal["rows", "columns"]
 Staging = Literal["none", "memory", "scratch"]
@@ -144,7 +144,10 @@ class _Pricer:
         if engine.client is not None:
             ways += [("none", False)]
         elif self.decoding:
-            ways += [("memory", True), ("scratch", True)]
+            ways += [("memory", True)]
+            # A file on a RAM disk would take as much memory as staging in memory does, and outside the budget.
+            if not is_ram_disk(scratch_folder(self.stored_bytes)):
+                ways += [("scratch", True)]
         for staging, aligned in ways:
             for threads, shared in teams:
                 enough = max(demand.lines // 8, self.all_lines // (8 * threads))  # for the threads to end together
@@ -189,6 +192,7 @@ class _Pricer:
         demand, direct = self.demand, way.staging == "none"
         levels = self._level_bytes() if way.early_passes else 0
         held = self.stored_bytes * (way.staging == "memory") + levels + sum(self.regressors)
+        held += self.matrix.overlay_bytes
         loading = 7 * max(self.regressors, default=0)
         if not direct or way.early_passes:
             copying = 2 * way.staging_values * self.itemsize
@@ -197,11 +201,12 @@ class _Pricer:
         buffered = way.staging == "scratch" or (direct and self.decoding)
         block = way.tile_lines * self.across * self.itemsize if buffered else 0
         block += way.lines * (self._preparing_bytes() + self.kept * demand.value_bytes + demand.line_bytes)
+        block += self._laying_bytes
         summaries = 1 if way.shared else (1 if self.engine.client is None else 5) * way.threads + 2
         passing = demand.fixed_bytes + summaries * demand.summary_bytes + block * (1 if way.shared else way.threads)
         passing += way.threads * (demand.thread_bytes + (self.read_memory if direct else 1 << 20))
-        if demand.side == "columns":
-            passing += 24 * self.matrix.features.size  # where each column goes
+        if demand.side == "columns" and self.matrix.columns < self.matrix.features.size:
+            passing += 8 * self.matrix.columns  # where each column goes
         return replace(way, held_bytes=held, bytes=int(held + max(passing, demand.finish_bytes, loading)))
 
     def _timed(self, way: Arrangement) -> Arrangement:
@@ -251,6 +256,19 @@ class _Pricer:
     def _chunk_values(self) -> int:
         return max(math.prod(unit_of(run.header)) for run in self.alike)
 
+    @functools.cached_property
+    def _laying_bytes(self) -> int:
+        """For each piece: the overlays along its lines, laid flat, and the indices of what they keep."""
+        runs, by_rows = self.matrix.runs, self.demand.side == "rows"
+        size = 0
+        for run in runs:
+            mask, weights = (run.kept_features, run.feature_weights) if by_rows else (run.kept_samples, None)
+            for overlay in (mask, weights):
+                if overlay is not None:
+                    is_flat = overlay.flags.c_contiguous and overlay.size == self.across
+                    size = max(size, 16 * self.kept + self.across * (overlay.itemsize + 1) * (not is_flat))
+        return size
+
     def _preparing_bytes(self) -> int:
         """For each line: laying it flat, the masks, the steps, the weights, and joining the runs' parts."""
         run, itemsize = self.alike[0], self.matrix.dtype.itemsize
@@ -258,6 +276,7 @@ class _Pricer:
         if self.stages or run.averages:
             size += (self.kept if run.axes.time_is_alone and not run.averages else 2 * self.across) * 18
         masks = any(r.kept_samples is not None or r.kept_features is not None for r in self.matrix.runs)
+        masks |= self.matrix.columns < self.matrix.features.size
         copies = 2 * masks + (run.feature_weights is not None) + 2 * (self.demand.side == "columns")
         return size + copies * self.kept * itemsize + 24
 
@@ -282,10 +301,11 @@ def _in_one_piece(matrix: Matrix, demand: Demand, engine: Engine) -> Arrangement
         return None
     passing = demand.fixed_bytes + demand.summary_bytes + demand.thread_bytes + lines * demand.line_bytes
     size = max(demand.finish_bytes, passing + values * (demand.value_bytes + _MOST_PREPARING_BYTES))
+    size += matrix.overlay_bytes
     if size > engine.budget.room or engine.client is not None:
         return None
     return Arrangement(demand.side, lines, lines, size, seconds + demand.finish_seconds)
 
 
 def _is_worth_spilling(size: int) -> bool:
-    return size < _machine_bytes() / 4 and 2 * size < shutil.disk_usage(tempfile.gettempdir()).free
+    return size < _machine_bytes() / 4 and 2 * size < shutil.disk_usage(scratch_folder(size)).free

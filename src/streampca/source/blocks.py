@@ -100,18 +100,10 @@ class Blocks:
             buffer = buffer[size:]
         return stored
 
-    @cached_property
-    def _positions(self) -> NDArray[np.intp]:
-        features = self.matrix.features
-        if features.mask is None:
-            return np.arange(features.size).reshape(features.shape)
-        return np.where(features.mask, features.mask.cumsum().reshape(features.shape) - 1, -1)
-
     def _join(self, parts: Iterator[Piece], lead: Run, box: Box, worker: Worker) -> Piece:
         """The same columns of every run, one above the other."""
         final = final_box(lead, box)
-        columns = self._positions[tuple(final[axis] for axis in lead.axes.features)].ravel()
-        columns = columns[columns >= 0]
+        columns = self.matrix.features.columns_in(tuple(final[axis] for axis in lead.axes.features))
         if len(self.matrix.runs) == 1:
             return replace(next(parts), columns=columns)
         joined, start, undivided, weights = np.empty(0), 0, 0, []

@@ -14,6 +14,7 @@ from streampca import formats
 from streampca.boxes import Box, Shape
 from streampca.errors import DataError, UsageError
 from streampca.model import Coordinate, Features
+from streampca.model.sharing import distinct_bytes, same_values, shared
 from streampca.source import overlays
 from streampca.source.run import Run
 
@@ -33,8 +34,10 @@ def features_of(run: Run) -> Features:
         named=tuple(axes.dims[axis] for axis in axes.features if header.axes[axis] and axis != axes.time),
         coords=overlays.coordinates(run.view, axes.dims, labelled),
         geometry=header.geometry,
-        mask=None if run.kept_features is None else run.over_features(run.kept_features).copy(),
-        weights=None if run.feature_weights is None else run.over_features(run.feature_weights).copy(),
+        mask=None
+        if run.kept_features is None
+        else overlays.in_c_order("the mask", run.over_features(run.kept_features)),
+        weights=None if run.feature_weights is None else run.over_features(run.feature_weights),
     )
 
 
@@ -57,7 +60,7 @@ def difference(own: Features, other: Features) -> str | None:
 
 
 def _equal(first: NDArray[Any] | None, second: NDArray[Any] | None) -> bool:
-    return first is second if first is None or second is None else np.array_equal(first, second)
+    return first is second if first is None or second is None else same_values(first, second)
 
 
 def without_absent(run: Run, absent: NDArray[np.bool_] | None) -> Run:
@@ -71,7 +74,7 @@ def without_absent(run: Run, absent: NDArray[np.bool_] | None) -> Run:
     def if_it_fits(kept: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
         return kept if all(size in (1, own) for size, own in zip(kept.shape, series, strict=True)) else None
 
-    return run.keeping(*map(if_it_fits, overlays.separate(~absent, run.axes)))
+    return run.keeping(*map(if_it_fits, overlays.separate(shared(~absent), run.axes)))
 
 
 def adopting(run: Run, features: Features, *, weighted: bool) -> Run:
@@ -132,6 +135,15 @@ class Matrix:
     @cached_property
     def weighted(self) -> bool:
         return any(run.sample_weights is not None for run in self.runs)
+
+    @cached_property
+    def overlays(self) -> list[NDArray[Any] | None]:
+        """All the masks, weights and confounds that are in memory for as long as the matrix is."""
+        return [*self.features.overlays, *(values for run in self.runs for values in run.overlays)]
+
+    @cached_property
+    def overlay_bytes(self) -> int:
+        return distinct_bytes(self.overlays)
 
     @cached_property
     def has_columns(self) -> bool:

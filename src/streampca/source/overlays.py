@@ -3,21 +3,24 @@
 import contextlib
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streampca import formats
-from streampca.boxes import Shape, whole
-from streampca.engine.budget import available_memory, format_size
-from streampca.errors import BudgetError, DataError, StreamPCAError, UsageError
+from streampca.boxes import Box, Grid, Shape, shape_of, whole
+from streampca.engine import allowance
+from streampca.errors import DataError, StreamPCAError, UsageError
 from streampca.model import Coordinate, Named, named_after
+from streampca.model.sharing import shared
 from streampca.source.axes import Axes
 from streampca.source.selection import View, as_index
+from streampca.source.tiles import natural_tile, tile_bytes
 
 _PLACEHOLDERS = ("{dir}", "{stem}")
+_TABLE_BYTES = 24  # for each byte of a text table, whose cells are Python objects while it is parsed
 
 
 def check_path(what: str, path: str) -> None:
@@ -28,12 +31,16 @@ def check_path(what: str, path: str) -> None:
     raise UsageError(f"{what} must be an array or a path, not {path!r}")
 
 
+def is_per_input(given: Any) -> bool:
+    return isinstance(given, str) and any(mark in given for mark in _PLACEHOLDERS)
+
+
 def remember(option: str, given: Any) -> Named | str:
     """The values, or a path that differs from input to input."""
     if isinstance(given, str):
         check_path(option, given)
-    if isinstance(given, str) and any(mark in given for mark in _PLACEHOLDERS):
-        return given if given.startswith("{dir}") else os.path.abspath(os.path.expanduser(given))
+    if is_per_input(given):
+        return str(given if given.startswith("{dir}") else os.path.abspath(os.path.expanduser(given)))
     return given if isinstance(given, Named) else _load(option, given)
 
 
@@ -46,28 +53,97 @@ def for_input(option: str, overlay: Named | str, header: formats.Header) -> Name
 
 
 def _load(option: str, given: Any) -> Named:
-    try:
+    with _naming(option):
         return _read(option, given)
+
+
+def loading_bytes(option: str, given: Any) -> tuple[int, int]:
+    """What an overlay would hold, and what reading it would need besides. Reads no values."""
+    with _naming(option):
+        return _table_bytes(given) if _is_table(option, given) else _array_bytes(option, _open(given).header)
+
+
+def share_kept(mask: Any) -> float:
+    """How much of a mask is true, found without holding it."""
+    array = _open(mask)
+    kept = sum(int(np.count_nonzero(_as_flags(values))) for _, values in _tiles(array))
+    return kept / math.prod(array.header.shape)
+
+
+@contextlib.contextmanager
+def _naming(option: str) -> Iterator[None]:
+    try:
+        yield
     except UsageError as error:  # it asks for `dataset` or `raw`, which choose only the input's own array
         raise UsageError(f"{option}: {error} (not possible for this option: save it in a file of its own)") from None
     except StreamPCAError as error:
         raise type(error)(f"{option}: {error}") from None
 
 
-def _read(option: str, given: Any) -> Named:
-    if isinstance(given, str) and option == "confounds" and not given.lower().endswith(".npy"):
-        from streampca.formats.table import read_table
+def _is_table(option: str, given: Any) -> bool:
+    return isinstance(given, str) and option == "confounds" and not given.lower().endswith(".npy")
 
-        path = os.path.expanduser(given)
-        return Named(read_table(path), location=os.path.abspath(path))
+
+def _table_bytes(path: str) -> tuple[int, int]:
+    path = os.path.expanduser(path)
+    size = os.path.getsize(path) if os.path.isfile(path) else 0  # the reader says what is wrong with the path
+    return 4 * size, _TABLE_BYTES * size  # a cell has at least a digit and a separator
+
+
+def _array_bytes(option: str, header: formats.Header) -> tuple[int, int]:
+    flags = 3 * math.prod(natural_tile(header))
+    return math.prod(header.shape) * (1 if option == "mask" else 8), tile_bytes(header) + flags
+
+
+def _open(given: Any) -> formats.Array:
     array = formats.open_path(os.path.expanduser(given)) if isinstance(given, str) else formats.wrap(given)
     header = array.header
     if not header.shape or 0 in header.shape:
         raise DataError(f"{header.name} has the shape {header.shape}: give an array with at least one axis and value")
-    if (size := 8 * math.prod(header.shape)) > available_memory() / 2:
-        raise BudgetError(f"{header.name} would take {format_size(size)} of memory: is it the right file?")
-    values = array.read(whole(header.shape), formats.allocate(header, header.shape))
-    values = (values != 0) & (values == values) if option == "mask" else values.astype(np.float64)
+    return array
+
+
+def _tiles(array: formats.Array) -> Iterator[tuple[Box, NDArray[Any]]]:
+    """Each is valid until the next."""
+    header, tile = array.header, natural_tile(array.header)
+    buffer = np.empty(math.prod(tile) * header.dtype.itemsize, np.uint8)
+    for box in Grid(whole(header.shape), tile, order=header.order):
+        yield box, array.read(box, formats.allocate(header, shape_of(box), buffer))
+
+
+def _as_flags(values: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray((values != 0) & (values == values))
+
+
+def _retained(values: NDArray[Any]) -> NDArray[Any]:
+    """A new array, counted against the budget; or an equal one that is in memory already."""
+    held = shared(values)
+    allowance.spend(values.nbytes * np.may_share_memory(held, values))
+    return held
+
+
+def in_c_order(what: str, values: NDArray[Any]) -> NDArray[Any]:
+    """`values`, copied only if they are broadcast or transposed, and then within the budget."""
+    if values.flags.c_contiguous:
+        return values
+    allowance.admit(f"laying out {what}", values.nbytes)
+    return _retained(values.copy())
+
+
+def _read(option: str, given: Any) -> Named:
+    if _is_table(option, given):
+        from streampca.formats.table import read_table
+
+        path = os.path.expanduser(given)
+        allowance.admit(f"loading {given}", sum(_table_bytes(path)))
+        return Named(_retained(read_table(path)), location=os.path.abspath(path))
+    array = _open(given)
+    header, is_mask = array.header, option == "mask"
+    allowance.admit(f"loading {header.name}, of shape {header.shape},", sum(_array_bytes(option, header)))
+    values = np.empty(header.shape, bool if is_mask else np.float64)
+    for box, tile in _tiles(array):
+        values[box] = _as_flags(tile) if is_mask else tile
+    values = _retained(values)
     coords = coordinates(array, header.axes, range(len(header.shape)))
     labels = getattr(given, "index", None)
     if values.ndim == 1 and getattr(labels, "inferred_type", None) == "string":  # a Series, for a DataFrame's columns
@@ -162,4 +238,7 @@ def separate(kept: NDArray[np.bool_], axes: Axes) -> tuple[NDArray[np.bool_], ND
 
 
 def anywhere(flags: NDArray[np.bool_], axes: Shape | int | None) -> NDArray[np.bool_]:
+    """Whether any flag is true along `axes`, which get length 1. It is `flags` itself if they have that already."""
+    if axes is not None and all(flags.shape[axis] == 1 for axis in np.atleast_1d(axes)):
+        return flags
     return np.asarray(flags.any(axis=axes, keepdims=True))

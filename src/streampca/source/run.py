@@ -13,6 +13,7 @@ from streampca.boxes import Shape
 from streampca.errors import DataError, UsageError
 from streampca.formats import Array, Header
 from streampca.model import Features, Reading
+from streampca.model.sharing import parts, shared
 from streampca.numerics.worker import Floats
 from streampca.source import overlays
 from streampca.source.axes import Axes, ask_for_time, resolve_axes
@@ -84,11 +85,18 @@ class Run:
     @cached_property
     def kept_series(self) -> Flags:
         """Those with a value that is not masked; of length 1 along time."""
-        series = np.ones((1,) * len(self.shape), bool)
-        for kept in (self.kept_samples, self.kept_features):
-            if kept is not None:
-                series = series & overlays.anywhere(kept, self.axes.time)
-        return series
+        samples, features = (
+            None if kept is None else overlays.anywhere(kept, self.axes.time)
+            for kept in (self.kept_samples, self.kept_features)
+        )
+        series = _both(samples, features)
+        return np.ones((1,) * len(self.shape), bool) if series is None else series
+
+    @property
+    def overlays(self) -> list[NDArray[Any] | None]:
+        """Its masks, weights and confounds, as they were given and as they are laid over it."""
+        laid = (self.kept_samples, self.kept_features, self.sample_weights, self.feature_weights, self.confounds)
+        return [*self.reading.overlays, *laid]
 
     @property
     def averages(self) -> bool:
@@ -142,7 +150,7 @@ class Run:
 def _both(first: Flags | None, second: Flags | None) -> Flags | None:
     if second is None or second.all():
         return first
-    return second if first is None else first & second
+    return second if first is None else shared(first & second)
 
 
 def open_run(view: View, reading: Reading, model: Features | None = None, frames: tuple[str, ...] = ()) -> Run:
@@ -158,13 +166,19 @@ def open_run(view: View, reading: Reading, model: Features | None = None, frames
     if reading.feature_weights is not None:
         weights = overlays.for_input("feature_weights", reading.feature_weights, header)
         laid = overlays.lay_over("feature_weights", weights, view, axes, axes.features, run.final_shape)
-        if not (np.isfinite(laid) | (False if run.kept_features is None else ~run.kept_features)).all():
+        if not _is_finite(laid, run.kept_features):
             raise DataError("feature_weights holds NaN or infinity: give those features a number, or mask them")
         run = replace(run, feature_weights=laid)
     if reading.confounds is not None:
         run = replace(run, confounds=_confounds(run))
     _check_enough_times(run)
     return run
+
+
+def _is_finite(weights: Floats, kept: Flags | None) -> bool:
+    """Whether every feature that is kept has a finite weight."""
+    values, flags = np.broadcast_arrays(weights, True if kept is None else kept)
+    return all(np.isfinite(values[box]).all(where=flags[box]) for box in parts(values.shape))
 
 
 def _check_enough_times(run: Run) -> None:
@@ -217,7 +231,7 @@ def _masked(run: Run) -> Run:
     if not kept.any():
         raise DataError(f"the mask keeps nothing of {run.header.name}: it must be true where values are to be kept")
     samples, features = overlays.separate(kept, run.axes)
-    if not np.array_equal(samples & features, kept):
+    if np.count_nonzero(samples) * np.count_nonzero(features) != np.count_nonzero(kept):
         raise DataError(
             f"the mask keeps different features of different samples of {run.header.name}, which leaves no matrix: "
             "mask whole samples or whole features"

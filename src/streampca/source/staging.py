@@ -26,6 +26,7 @@ from streampca.source.arrangement import Arrangement, block_shape, line_axes
 from streampca.source.run import Run
 from streampca.source.selection import read_into
 from streampca.source.tiles import Tiles, grid_of, natural_tile, read, reading_bytes, unit_of
+from streampca.system.scratch import scratch_folder
 
 
 class Held(InMemory):
@@ -40,8 +41,8 @@ class Held(InMemory):
 class Spilled(Array):
     """A copy in cells: what a box that is written shares with a box that will be read. Each cell is one stretch."""
 
-    def __init__(self, run: Run, written: Grid, wanted: Grid, descriptor: int, offset: int) -> None:
-        self._descriptor, self._offset = descriptor, offset
+    def __init__(self, run: Run, written: Grid, wanted: Grid, folder: str, descriptor: int, offset: int) -> None:
+        self._folder, self._descriptor, self._offset = folder, descriptor, offset
         self._cuts = [
             sorted({0, size, *written.cuts(axis)[1:], *wanted.cuts(axis)[1:]}) for axis, size in enumerate(run.shape)
         ]
@@ -65,7 +66,7 @@ class Spilled(Array):
 
     def fill(self, run: Run, box: Box, worker: Worker) -> None:
         values = read(run, box, worker)
-        with _scratch_errors():
+        with _scratch_errors(self._folder):
             for cell, offset in self._cells(box):
                 stored = values[within(cell, box)].transpose(self.header.order)
                 flat.write_box(self._descriptor, offset, stored.shape, whole(stored.shape), stored)
@@ -104,21 +105,24 @@ class _Copying:
 
 
 @contextlib.contextmanager
-def _scratch_errors() -> Iterator[None]:
+def _scratch_errors(folder: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise StoreError(
-            f"cannot write a scratch file in {tempfile.gettempdir()}: {error.strerror}. Point TMPDIR at another disk"
+            f"cannot write a scratch file in {folder}: {error.strerror}. Point TMPDIR at another disk"
         ) from None
 
 
-def check_scratch(size: int) -> None:
-    if size and (free := shutil.disk_usage(folder := tempfile.gettempdir()).free) < size:
+def checked_scratch(size: int) -> str:
+    """The folder for a scratch file of `size` bytes, if it has room for one."""
+    folder = scratch_folder(size)
+    if (free := shutil.disk_usage(folder).free) < size:
         raise StoreError(
             f"this job needs {format_size(size)} of scratch disk, and {folder} has {format_size(free)} free: "
             "point TMPDIR at a larger disk, or give more --memory"
         )
+    return folder
 
 
 @contextlib.contextmanager
@@ -131,16 +135,16 @@ def staged(runs: Sequence[Run], arrangement: Arrangement, engine: Engine) -> Ite
         if arrangement.staging == "memory":
             grids, copies = [grid_of(run, natural_tile(run.header)) for run in runs], [Held(run) for run in runs]
         else:
-            check_scratch(arrangement.scratch_bytes)
-            with _scratch_errors():
-                descriptor = stack.enter_context(tempfile.TemporaryFile()).fileno()  # it has no name to leave behind
+            folder = checked_scratch(arrangement.scratch_bytes)
+            with _scratch_errors(folder):  # the file has no name to leave behind
+                descriptor = stack.enter_context(tempfile.TemporaryFile(dir=folder)).fileno()
             grids, copies, offset = [], [], 0
             for run in runs:
                 lines = line_axes(run, arrangement.side)
                 order = (*lines, *(axis for axis in run.header.order if axis not in lines))
                 grids.append(grid_of(run, grow(unit_of(run.header), run.shape, order, arrangement.staging_values)))
                 wanted = block_shape(run, arrangement.side, (1,) * len(order), arrangement.tile_lines)
-                copies.append(Spilled(run, grids[-1], Grid(whole(run.shape), wanted), descriptor, offset))
+                copies.append(Spilled(run, grids[-1], Grid(whole(run.shape), wanted), folder, descriptor, offset))
                 offset += math.prod(run.shape) * run.header.dtype.itemsize
         each = (
             reading_bytes(runs)

@@ -1,11 +1,13 @@
 """Tiles: the boxes in which runs are read, cut where their chunks are."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +17,10 @@ from streampca.engine.fold import Engine
 from streampca.engine.work import S, taper
 from streampca.formats import Header, allocate
 from streampca.numerics.worker import Worker
-from streampca.source.run import Run
 from streampca.source.selection import read_into
+
+if TYPE_CHECKING:  # a run's own overlays are read in tiles
+    from streampca.source.run import Run
 
 _STRETCH_BYTES = 32 << 10  # shorter reads cost more in calls than in bytes
 TILE_BYTES = 2 << 20
@@ -90,10 +94,14 @@ def natural_tile(header: Header) -> Shape:
     return grow(unit_of(header), header.shape, header.order, TILE_BYTES // header.dtype.itemsize)
 
 
+def tile_bytes(header: Header) -> int:
+    """What reading one natural tile takes."""
+    return math.prod(natural_tile(header)) * header.dtype.itemsize + header.read_memory
+
+
 def reading_bytes(runs: Sequence[Run]) -> int:
     """What one thread needs to read the runs' natural tiles."""
-    headers = (run.array.header for run in runs)
-    return max(math.prod(natural_tile(h)) * h.dtype.itemsize + h.read_memory for h in headers)
+    return max(tile_bytes(run.array.header) for run in runs)
 
 
 @dataclass(frozen=True, eq=False)

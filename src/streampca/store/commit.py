@@ -10,7 +10,7 @@ from streampca.errors import InputNotFoundError, OutputExistsError, StoreError
 from streampca.store.bundle import Bundle
 from streampca.store.disk import AnyPath, explained, opened, resolve
 from streampca.store.guard import check_output, replacing
-from streampca.store.layout import FORMAT, read_bundle, read_manifest, token_of, write_bundle
+from streampca.store.layout import FORMAT, read_bundle, read_manifest, read_outline, token_of, write_bundle
 from streampca.store.lock import locked
 from streampca.store.ownership import has_manifest, root_attrs
 from streampca.store.swap import current, recovered
@@ -48,6 +48,11 @@ def read_attrs(path: AnyPath) -> tuple[Json, Json]:
     """A model's attributes and record, without reading its arrays."""
     attrs, manifest = _read_whole(path, read_manifest)
     return attrs, manifest["record"]
+
+
+def outline(path: AnyPath) -> Bundle:
+    """The model at `path` with the shapes and types of its arrays, but none of their values."""
+    return _read_whole(path, read_outline)
 
 
 def _token_on_disk(path: AnyPath) -> str | None:

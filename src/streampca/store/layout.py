@@ -11,15 +11,15 @@ The digest of the manifest thus covers the whole folder. It is stored beside the
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.boxes import whole
-from streampca.store.bundle import Bundle, Variable
+from streampca.boxes import Shape, whole
+from streampca.store.bundle import MASK, Bundle, Variable, is_over_features, stored_shape
 from streampca.store.disk import read_file, write_file
 from streampca.store.names import Namespace, stored_names
 from streampca.store.zarr_chunks import ChunkedArray, DamageError, read_text, slabs, write_text
@@ -41,9 +41,10 @@ def write_bundle(folder: Path, bundle: Bundle, kind: str) -> str:
     os.mkdir(folder)
     os.mkdir(folder / STATE)
     documents, public, private = {}, {}, {}
-    for name, (node, dims) in stored_names(bundle.public).items():
+    outlines = {name: variable.outline() for name, variable in bundle.public.items()}
+    for name, (node, dims) in stored_names(outlines).items():
         variable = bundle.public[name]
-        documents[node], entry = write_array(folder / node, variable.values, dims, variable.attrs)
+        documents[node], entry = write_array(folder / node, variable.values, dims, variable.attrs, variable.mask)
         public[name] = {**entry, "node": node, "dims": variable.dims, "attrs": variable.attrs}
     namespace = Namespace()
     for name, values in bundle.private.items():
@@ -62,18 +63,28 @@ def write_bundle(folder: Path, bundle: Bundle, kind: str) -> str:
     return token_of(manifest)
 
 
-def write_array(folder: Path, values: NDArray[Any], dims: Sequence[str], attrs: Mapping[str, Any]) -> tuple[Json, Json]:
-    """Create a Zarr array. Returns its metadata, and the manifest's entry for it."""
+def write_array(
+    folder: Path,
+    values: NDArray[Any],
+    dims: Sequence[str],
+    attrs: Mapping[str, Any],
+    mask: NDArray[np.bool_] | None = None,
+) -> tuple[Json, Json]:
+    """Create a Zarr array. Returns its metadata, and the manifest's entry for it. `mask` is as in `Variable`."""
     values = storable(values)
+    shape = stored_shape(values, mask)
     dtype = values.dtype.newbyteorder("<")
     os.mkdir(folder)
     if dtype.kind == "U":
         chunks, digest = tuple(max(1, size) for size in values.shape), write_text(folder, values)
     else:
-        array = ChunkedArray(folder, values.shape, dtype, slabs(values.shape, dtype.itemsize))
-        array.write(whole(values.shape), values)
+        array = ChunkedArray(folder, shape, dtype, slabs(shape, dtype.itemsize))
+        if mask is None:
+            array.write(whole(shape), values)
+        else:
+            array.write_masked(values, mask)
         chunks, digest = array.chunks, array.seal()
-    document = array_document(values.shape, dtype, chunks, dims, attrs)
+    document = array_document(shape, dtype, chunks, dims, attrs)
     write_file(folder / METADATA, content := encode(document))
     return document, {"dtype": dtype.str, "metadata": _digest(content), "chunks": digest}
 
@@ -102,12 +113,27 @@ def read_manifest(root: int) -> tuple[Json, Json]:
 
 def read_bundle(root: int) -> tuple[Bundle, str]:
     """What the open folder `root` holds, and its token. Every byte is checked."""
+    return _bundle(root, _read_array)
+
+
+def read_outline(root: int) -> Bundle:
+    """The bundle with each array as zeros that take no memory, and with no mask applied. Reads only metadata."""
+
+    def zeros(root: int, entry: Json, mask: NDArray[np.bool_] | None) -> NDArray[Any]:
+        shape = _shape_and_chunks(root, entry)[0]
+        return np.broadcast_to(np.zeros((), entry["dtype"]), shape[::-1] if entry.get("transposed") else shape)
+
+    return _bundle(root, zeros, masking=False)[0]
+
+
+def _bundle(
+    root: int, read: Callable[[int, Json, NDArray[np.bool_] | None], NDArray[Any]], *, masking: bool = True
+) -> tuple[Bundle, str]:
     attrs, manifest = read_manifest(root)
-    public = {
-        name: Variable(tuple(entry["dims"]), _read_array(root, entry), entry["attrs"])
-        for name, entry in manifest["public"].items()
-    }
-    private = {name: _read_array(root, entry) for name, entry in manifest["private"].items()}
+    private, public = {name: read(root, entry, None) for name, entry in manifest["private"].items()}, {}
+    for name, entry in manifest["public"].items():
+        mask = private.get(MASK) if masking and is_over_features(name, entry["dims"]) else None
+        public[name] = Variable(tuple(entry["dims"]), read(root, entry, mask), entry["attrs"], mask)
     return Bundle(public, attrs, private, manifest["record"]), token_of(manifest)
 
 
@@ -119,14 +145,19 @@ def _manifest_file(manifest: Json) -> bytes:
     return encode(group_document({"streampca_state": {"token": token_of(manifest), "manifest": manifest}}))
 
 
-def _read_array(root: int, entry: Json) -> NDArray[Any]:
+def _shape_and_chunks(root: int, entry: Json) -> tuple[Shape, Shape]:
+    document = _read_document(root, f"{entry['node']}/{METADATA}", entry["metadata"])
+    return tuple(document["shape"]), tuple(document["chunk_grid"]["configuration"]["chunk_shape"])
+
+
+def _read_array(root: int, entry: Json, mask: NDArray[np.bool_] | None) -> NDArray[Any]:
     folder, dtype = Path(entry["node"]), np.dtype(entry["dtype"])
-    document = _read_document(root, f"{folder}/{METADATA}", entry["metadata"])
-    shape, chunks = tuple(document["shape"]), tuple(document["chunk_grid"]["configuration"]["chunk_shape"])
+    shape, chunks = _shape_and_chunks(root, entry)
     if dtype.kind == "U":
         values, digest = read_text(root, folder, shape, dtype)
     else:
-        values, digest = ChunkedArray(folder, shape, dtype, chunks).read(root)
+        array = ChunkedArray(folder, shape, dtype, chunks)
+        values, digest = array.read(root) if mask is None else array.read_masked(root, mask)
     if digest != entry["chunks"]:
         raise DamageError(f"the values of {folder} have been changed")
     return values.T if entry.get("transposed") else values

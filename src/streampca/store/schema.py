@@ -4,19 +4,23 @@ Every key is written out, here and in the `schema_` modules, so that renaming a 
 """
 
 import os
+from dataclasses import replace
 
 import numpy as np
 
 from streampca.errors import DataError
 from streampca.model import Coordinate, Features, Fitted, Reading, Settings
-from streampca.store.bundle import Bundle, Variable
-from streampca.store.commit import read_attrs
+from streampca.model.reading import OVERLAYS
+from streampca.model.sharing import shared
+from streampca.store.bundle import MASK, Bundle, Variable
+from streampca.store.commit import outline
 from streampca.store.disk import AnyPath
 from streampca.store.migration import migrated
 from streampca.store.ownership import read_output_attrs
 from streampca.store.schema_inputs import Arrays, decode_inputs, digest_of, encode_inputs, encode_reading
 from streampca.store.schema_state import decode_solution, decode_state, encode_state
 from streampca.store.zarr_metadata import Json
+from streampca.text import counted
 
 
 def state_id(fitted: Fitted) -> str:
@@ -49,11 +53,17 @@ def _public(fitted: Fitted) -> dict[str, Variable]:
         "feature_scale": fitted.deviations,
         "feature_weights": None if features.weights is None else features.kept(features.weights),
     }
+    mask = features.mask
+    shape = features.shape if mask is None else (features.count,)
     return {
         **{dim: Variable((dim,), coord.values, coord.attrs) for dim, coord in features.coords.items()},
-        "components": Variable(("component", *features.dims), features.shaped(solution.components)),
+        "components": Variable(("component", *features.dims), solution.components.reshape(-1, *shape), mask=mask),
         **{name: Variable(("component",), values) for name, values in by_component.items()},
-        **{name: Variable(features.dims, features.shaped(v)) for name, v in by_feature.items() if v is not None},
+        **{
+            name: Variable(features.dims, v.reshape(shape), mask=mask)
+            for name, v in by_feature.items()
+            if v is not None
+        },
     }
 
 
@@ -83,7 +93,7 @@ def _decode_settings(stored: Json) -> Settings:
 
 def _encode_features(features: Features, arrays: Arrays) -> Json:
     """Their mask and labels go into `arrays`. Their weights are public."""
-    flags = {"mask": features.mask, "absent": features.absent}
+    flags = {MASK: features.mask, "absent": features.absent}
     arrays |= {name: values for name, values in flags.items() if values is not None}
     arrays |= {f"coordinate.{number}": coord.values for number, coord in enumerate(features.coords.values())}
     return {
@@ -97,8 +107,9 @@ def _encode_features(features: Features, arrays: Arrays) -> Json:
     }
 
 
-def _decode_features(bundle: Bundle) -> Features:
-    stored, arrays, public = bundle.record["features"], bundle.private, bundle.public
+def decode_features(bundle: Bundle) -> Features:
+    """Less their weights."""
+    stored, arrays = bundle.record["features"], bundle.private
     return Features(
         dims=tuple(stored["dims"]),
         shape=tuple(stored["shape"]),
@@ -107,8 +118,7 @@ def _decode_features(bundle: Bundle) -> Features:
         named=tuple(stored["named"]),
         geometry=stored["geometry"],
         coords={dim: Coordinate(arrays[f"coordinate.{n}"], own) for n, (dim, own) in enumerate(stored["coords"])},
-        mask=arrays.get("mask"),
-        weights=public["feature_weights"].values if "feature_weights" in public else None,
+        mask=arrays.get(MASK),
         absent=arrays.get("absent"),
     )
 
@@ -125,7 +135,6 @@ def to_bundle(fitted: Fitted) -> Bundle:
         **encode_inputs(fitted, arrays),
         "held": len(fitted.held),
         "notes": fitted.notes,
-        "bytes": fitted.nbytes + (features.mask is not None) * 8 * len(solution.values) * features.size,
     }
     attrs = {
         "settings": _encode_settings(fitted.settings),
@@ -139,15 +148,25 @@ def to_bundle(fitted: Fitted) -> Bundle:
     return Bundle(_public(fitted), attrs, arrays, record)
 
 
+def is_overlay(name: str) -> bool:
+    """Whether the private array of this name is a mask, weights or confounds."""
+    return name.partition(".")[0] in (*OVERLAYS, "absent")
+
+
 def from_bundle(bundle: Bundle) -> Fitted:
     bundle = migrated(bundle)
-    attrs, record, arrays, features = bundle.attrs, bundle.record, bundle.private, _decode_features(bundle)
+    arrays = {name: shared(values) if is_overlay(name) else values for name, values in bundle.private.items()}
+    bundle = replace(bundle, private=arrays)
+    features = decode_features(bundle)
+    if weights := bundle.public.get("feature_weights"):
+        features = replace(features, weights=shared(features.shaped(weights.values.reshape(-1))))
+    attrs, record = bundle.attrs, bundle.record
     return Fitted(
         settings=_decode_settings(attrs["settings"]),
         features=features,
         solver=attrs["solver"],
         state=decode_state(record["state"], arrays),
-        solution=decode_solution(features.kept(bundle.public["components"].values), arrays),
+        solution=decode_solution(bundle.public["components"].values.reshape(-1, features.count), arrays),
         held=tuple((arrays[f"held.{n}"], arrays.get(f"held_weights.{n}")) for n in range(record["held"])),
         passes=attrs["passes"],
         notes=tuple(record["notes"]),
@@ -155,13 +174,10 @@ def from_bundle(bundle: Bundle) -> Fitted:
     )
 
 
-def loading_bytes(path: AnyPath) -> int:
-    return int(read_attrs(path)[1]["bytes"])
-
-
 def describe_model(path: AnyPath) -> Json:
     """Reads no array."""
-    attrs, record = read_attrs(path)
+    bundle = outline(path)
+    attrs, record = bundle.attrs, bundle.record
     facts = {name: attrs[name] for name in ("n_samples", "n_features", "n_components", "solver", "passes")}
     plain = encode_reading(Reading(), {})
     reading = {
@@ -174,4 +190,18 @@ def describe_model(path: AnyPath) -> Json:
             entry["name"] if entry["frames"] else entry["location"] or entry["name"] for entry in record["inputs"]
         )
     )
-    return {**facts, "inputs": inputs, "settings": attrs["settings"], "reading": reading}
+    return {**facts, "inputs": inputs, "settings": attrs["settings"], "reading": reading, **_samples_in(bundle)}
+
+
+def _samples_in(bundle: Bundle) -> Json:
+    """What somebody who shares the model should know: nothing, unless samples can be read from it."""
+    rows = sum(len(bundle.private[f"held.{number}"]) for number in range(bundle.record["held"]))
+    warnings = []
+    if rows:
+        warnings.append(f"holds {counted(rows, 'sample')} from wide batches, value for value, for exact updates")
+    if bundle.attrs["format"] == 1:
+        latest = ", and its factor has the latest rows" * (bundle.record["state"] == "factor")
+        warnings.append(
+            f"in format 1, it holds a sample (the first row anchors the mean{latest}) until this version saves it again"
+        )
+    return {name: fact for name, fact in {"held_samples": rows, "privacy": "; ".join(warnings)}.items() if fact}

@@ -6,7 +6,7 @@ We read and write them directly because importing zarr takes longer than saving 
 import hashlib
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from streampca.boxes import Box, Grid, Shape, grow, shape_of, whole, within
 from streampca.formats.flat import STAGING_BYTES, read_into, write_box, write_from
+from streampca.model.sharing import PART_VALUES, parts
 from streampca.store.disk import opened, read_file, start_writeback, write_file
 
 CHUNK_BYTES = 16 << 20
@@ -66,16 +67,69 @@ class ChunkedArray:
 
     def read(self, root: int) -> tuple[NDArray[Any], str]:
         """The array and its digest, from below the open folder `root`. Its chunks must be those of `slabs`."""
-        values, digest = np.empty(self.shape, self.dtype), hashlib.sha256()
+        values = np.empty(self.shape, self.dtype)
+
+        def read_part(descriptor: int, part: Box) -> int:
+            content = _bytes_of(_view(values, part))
+            read_into(descriptor, 0, content.data)
+            return _extend(0, content)
+
+        return values, self._read_chunks(root, read_part)
+
+    def write_masked(self, kept: NDArray[Any], mask: NDArray[np.bool_]) -> None:
+        """Write `kept` where `mask`, which lies over the last axes, is true, and NaN elsewhere."""
+        values, done = kept.reshape(-1), 0
         for part in Grid(whole(self.shape), self.chunks):
-            file, content = self._chunk_holding(part)[0], _bytes_of(_view(values, part))
+            with opened(self._chunk_holding(part)[0], os.O_WRONLY | os.O_CREAT) as descriptor:
+                crc = 0
+                for offset, content, flags in self._stretches(part, mask):
+                    count = int(np.count_nonzero(flags))
+                    content.fill(np.nan)
+                    if count:
+                        content[flags], done = values[done : done + count], done + count
+                    write_from(descriptor, offset, _bytes_of(content).data)
+                    crc = _extend(crc, _bytes_of(content))
+                if shape_of(part) == self.chunks:
+                    self._write_crc(descriptor, crc)
+
+    def read_masked(self, root: int, mask: NDArray[np.bool_]) -> tuple[NDArray[Any], str]:
+        """As `read`, but keeping only the values where `mask`, which lies over the last axes, is true."""
+        kept = np.empty((*self.shape[: -mask.ndim], np.count_nonzero(mask)), self.dtype)
+        values, done = kept.reshape(-1), 0
+
+        def read_part(descriptor: int, part: Box) -> int:
+            nonlocal done
+            crc = 0
+            for offset, content, flags in self._stretches(part, mask):
+                read_into(descriptor, offset, _bytes_of(content).data)
+                crc = _extend(crc, _bytes_of(content))
+                if count := int(np.count_nonzero(flags)):
+                    values[done : done + count], done = content[flags], done + count
+            return crc
+
+        return kept, self._read_chunks(root, read_part)
+
+    def _stretches(self, part: Box, mask: NDArray[np.bool_]) -> Iterator[tuple[int, NDArray[Any], NDArray[np.bool_]]]:
+        """A slab in small consecutive stretches: each one's offset in the file, a buffer for it, and its mask."""
+        flags, offset = np.broadcast_to(mask, self.shape)[part], 0
+        buffer = np.empty(min(PART_VALUES, flags.size), self.dtype)
+        for box in parts(flags.shape):
+            content = buffer[: flags[box].size].reshape(shape_of(box))
+            yield offset, content, flags[box]
+            offset += content.nbytes
+
+    def _read_chunks(self, root: int, read_part: Callable[[int, Box], int]) -> str:
+        """Check every chunk and return their digest. `read_part` reads a chunk's values and returns their CRC."""
+        digest = hashlib.sha256()
+        for part in Grid(whole(self.shape), self.chunks):
+            file = self._chunk_holding(part)[0]
             with opened(file, folder=root) as descriptor:
                 if os.fstat(descriptor).st_size != self.chunk_bytes + _CRC_BYTES:
                     raise DamageError(f"{file} has the wrong size")
-                read_into(descriptor, 0, content.data)
-                crc = self._crc_from(descriptor, content.size, _extend(0, content))
+                size = math.prod(shape_of(part)) * self.dtype.itemsize
+                crc = self._crc_from(descriptor, size, read_part(descriptor, part))
                 digest.update(_verified(file, crc, os.pread(descriptor, _CRC_BYTES, self.chunk_bytes)))
-        return values, digest.hexdigest()
+        return digest.hexdigest()
 
     def _chunk_holding(self, part: Box) -> tuple[Path, Box]:
         index = [side.start // step for side, step in zip(part, self.chunks, strict=True)]
