@@ -18,7 +18,7 @@ from streampca.engine.budget import Budget
 from streampca.errors import BudgetError, DataError, UsageError
 from streampca.model import Features, Fitted, Named, Reading, named_after
 from streampca.model.reading import OVERLAYS
-from streampca.model.sharing import distinct_bytes
+from streampca.model.sharing import STREAMING_BYTES, distinct_bytes
 from streampca.source import overlays
 from streampca.source.inputs import Source, resolve
 from streampca.source.matrix import Matrix
@@ -88,7 +88,8 @@ def _for_each_input(overlay: Any, source: Source) -> list[Any]:
 
 def _laying_bytes(matrix: Matrix, given: Mapping[str, Any]) -> int:
     """What the plan adds for overlays, beyond their own size, and cannot see in a matrix without them."""
-    size = 0
+    # A piece is copied once more for each overlay.
+    size = STREAMING_BYTES * sum(overlay is not None for overlay in given.values())
     if given["mask"] is not None:  # it may have to be broadcast or transposed
         size += 3 * matrix.features.size + 32 * matrix.columns
     if given["feature_weights"] is not None:  # rows become float64

@@ -4,20 +4,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from streampca.engine.fold import Engine
-from streampca.fitting.pricing import unloaded_matrix
+from streampca.engine.allowance import check_loading
+from streampca.engine.budget import Budget
+from streampca.fitting.pricing import refusing_whole_job, unloaded_matrix
 from streampca.jobs.stored import retune
 from streampca.model import Reading
-from streampca.pca import PCA, settings_of
+from streampca.pca import PCA, engine_of, settings_of
 from streampca.solvers import planner, sketch
 from streampca.solvers.base import Problem
 from streampca.store.footprint import Footprint
 
+_SOLVING_BYTES = 32 << 20  # SciPy, if the eigensolver needs it
 
-def merging_bytes(models: Sequence[Footprint]) -> int:
-    """What is held besides the sum: the first model, and one more being opened."""
+
+def _open_bytes(models: Sequence[Footprint]) -> int:
+    """The first model, one more being opened, and what stays of all the others."""
     first, *others = models
-    return first.working_bytes + max((each.working_bytes for each in others), default=0)
+    lasting = {name: size for each in others[:-1] for name, size in each.overlay_sizes.items()}
+    staying = sum(size for name, size in lasting.items() if name not in first.overlay_sizes)
+    staying += sum(each.held_bytes for each in others[:-1])
+    return first.loading_bytes + staying + max((each.loading_bytes for each in others), default=0)
+
+
+def check_merge(paths: Sequence[str], n_components: Any, solver: str | None, run: Mapping[str, Any]) -> None:
+    """Refuse, with a budget for the whole merge, to open models that do not fit in memory together."""
+    models, memory = [Footprint.of(path) for path in paths], run.get("memory")
+    with refusing_whole_job(memory, lambda: check_growth(models, (), {}, n_components, solver, run)):
+        check_loading(Budget.of(memory), "opening the models", _open_bytes(models))
 
 
 def check_growth(
@@ -26,21 +39,22 @@ def check_growth(
     options: Mapping[str, Any],
     n_components: Any,
     solver: str | None,
-    engine: Engine,
+    run: Mapping[str, Any],
 ) -> None:
-    """Refuse to make one model of `models` and the `new` inputs, unless that fits. The rest is as in `retune`."""
-    first = models[0]
-    settings = settings_of(retune(PCA(**first.bundle.attrs["settings"]), n_components, solver))
-    engine, groups = engine.less(merging_bytes(models)), [(data, reading, options) for data, reading in new]
-    kind = first.bundle.record["state"]
-    if kind == "moments":  # there is no state to add to, so all the data is read again
+    """Refuse to make one model of `models` and the `new` inputs unless that fits. k and `solver` are as in `retune`."""
+    first, kinds = models[0], {each.bundle.record["state"] for each in models}
+    pca = retune(PCA(**first.bundle.attrs["settings"], **run), n_components, solver)
+    settings, groups = settings_of(pca), [(data, reading, options) for data, reading in new]
+    if "moments" in kinds:  # there is no state to add to, so all the data is read again
         groups += [(list(paths), reading, {}) for each in models for paths, reading in each.patterns]
     elif solver is None:
         settings = replace(settings, solver=first.bundle.attrs["solver"])
-    if not groups:
-        copies = sketch.MERGING_FACTORS if kind == "factor" else 4  # the sum, its copy, and the eigensolver's space
-        engine.budget.check("merging", copies * max(each.number_bytes for each in models))
-        return
-    matrices, sizes = zip(*(unloaded_matrix(*group, first.features) for group in groups), strict=True)
-    matrix = matrices[0].having([run for each in matrices for run in each.runs])
-    planner.plan(Problem(matrix, settings, is_all=False), engine.less(max(sizes)))
+    with engine_of(pca) as engine:
+        engine = engine.less(_open_bytes(models) + first.working_bytes - first.loading_bytes)
+        if not groups:
+            copies = sketch.MERGING_FACTORS if "factor" in kinds else 3  # the sum, and the eigensolver's space
+            engine.budget.check("merging", copies * max(each.number_bytes for each in models) + _SOLVING_BYTES)
+            return
+        matrices, sizes = zip(*(unloaded_matrix(*group, first.features) for group in groups), strict=True)
+        matrix = matrices[0].having([run for each in matrices for run in each.runs])
+        planner.plan(Problem(matrix, settings, is_all=False), engine.less(max(sizes)))

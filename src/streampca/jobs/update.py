@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from streampca import formats
+from streampca.engine.fold import Engine
 from streampca.errors import InputNotFoundError, UsageError
 from streampca.fitting import intake, solving
 from streampca.fitting.pricing import overlay_bytes, refusing_whole_job
@@ -89,8 +90,7 @@ def _update(
         new = (
             [(inputs, stored.reading)] if inputs is not None else [(list(paths), own) for paths, own in stored.patterns]
         )
-        with engine_of(PCA(**run)) as engine:
-            check_growth([stored], new, options, n_components, solver, engine)
+        check_growth([stored], new, options, n_components, solver, run)
 
     with locked(model), refusing_whole_job(run.get("memory"), check_unloaded):
         pca = load(model, **run)
@@ -99,13 +99,14 @@ def _update(
         before = fitted = fitted_of(pca)
         settings = settings_of(retune(pca, n_components, solver))
         with engine_of(pca) as engine:
-            # Each plan counts the overlays of its own matrix, and the model may hold others.
-            engine = engine.less(overlay_bytes(before, besides=before.features.overlays))
             for source in _sources(before, model, inputs, options, watch):
+                own = _less_other_overlays(engine, fitted, source.reading)
                 with waiting(watch):
-                    fitted = intake.extend(fitted, settings, source, None, engine, watch) or fitted
+                    fitted = intake.extend(fitted, settings, source, None, own, watch) or fitted
             if fitted is not before or settings != before.settings:
-                fitted = solving.solved(fitted, settings, engine, reread=True)
+                fitted = solving.solved(
+                    fitted, settings, _less_other_overlays(engine, fitted, fitted.reading), reread=True
+                )
                 if n_components is not ... and not watch:
                     intake.check_fitted(fitted)
                 adopt(pca, fitted).save(model)
@@ -113,6 +114,11 @@ def _update(
     new_samples = fitted.moments.weight - before.moments.weight
     added = added or ("the arrays given",) * bool(new_samples)
     return Update(pca, added, new_samples, fitted.solution is not before.solution)
+
+
+def _less_other_overlays(engine: Engine, fitted: Fitted, reading: Reading) -> Engine:
+    """A plan counts the overlays of the inputs that it reads, and the model may hold those of others."""
+    return engine.less(overlay_bytes(fitted, besides=[*fitted.features.overlays, *reading.overlays]))
 
 
 def _sources(

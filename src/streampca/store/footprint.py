@@ -9,7 +9,7 @@ from streampca.model.sharing import STREAMING_BYTES
 from streampca.store.bundle import MASK, Bundle, is_over_features
 from streampca.store.commit import outline
 from streampca.store.disk import AnyPath
-from streampca.store.schema import decode_features, is_overlay
+from streampca.store.schema import decode_features, held_rows, is_overlay
 from streampca.store.schema_inputs import decode_inputs
 
 
@@ -36,7 +36,7 @@ class Footprint:
     def number_bytes(self) -> int:
         """Of the state, the results and the held rows."""
         features = self.features
-        size = sum(values.nbytes for values in self.bundle.private.values()) - sum(self._overlay_sizes)
+        size = sum(values.nbytes for values in self.bundle.private.values()) - sum(self.overlay_sizes.values())
         for name, variable in self.bundle.public.items():
             own = variable.values.nbytes
             size += own // features.size * features.count if is_over_features(name, variable.dims) else own
@@ -45,13 +45,13 @@ class Footprint:
     @property
     def overlay_bytes(self) -> int:
         """Of the masks, weights and confounds, before those that are equal come to share their memory."""
-        return sum(self._overlay_sizes) + 8 * self.features.size * ("feature_weights" in self.bundle.public)
+        return sum(self.overlay_sizes.values()) + 8 * self.features.size * ("feature_weights" in self.bundle.public)
 
     @property
     def loading_bytes(self) -> int:
         """The peak while the model is opened."""
         # Format 1 kept overlays in their files' order, and putting one in C order copies it.
-        copying = sum(self._overlay_sizes) if self.bundle.attrs["format"] == 1 else 0
+        copying = sum(self.overlay_sizes.values()) if self.bundle.attrs["format"] == 1 else 0
         return self.number_bytes + self.overlay_bytes + copying + STREAMING_BYTES * (MASK in self.bundle.private)
 
     @property
@@ -75,5 +75,10 @@ class Footprint:
         return decode_inputs({**self.bundle.record, "inputs": []}, self.bundle.private)
 
     @cached_property
-    def _overlay_sizes(self) -> list[int]:
-        return [values.nbytes for name, values in self.bundle.private.items() if is_overlay(name)]
+    def overlay_sizes(self) -> dict[str, int]:
+        """By name. Those that were given as options are named after their values."""
+        return {name: values.nbytes for name, values in self.bundle.private.items() if is_overlay(name)}
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(rows.nbytes for rows in held_rows(self.bundle))

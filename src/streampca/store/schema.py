@@ -5,8 +5,10 @@ Every key is written out, here and in the `schema_` modules, so that renaming a 
 
 import os
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streampca.errors import DataError
 from streampca.model import Coordinate, Features, Fitted, Reading, Settings
@@ -167,7 +169,7 @@ def from_bundle(bundle: Bundle) -> Fitted:
         solver=attrs["solver"],
         state=decode_state(record["state"], arrays),
         solution=decode_solution(bundle.public["components"].values.reshape(-1, features.count), arrays),
-        held=tuple((arrays[f"held.{n}"], arrays.get(f"held_weights.{n}")) for n in range(record["held"])),
+        held=tuple((rows, arrays.get(f"held_weights.{n}")) for n, rows in enumerate(held_rows(bundle))),
         passes=attrs["passes"],
         notes=tuple(record["notes"]),
         **decode_inputs(record, arrays),
@@ -193,9 +195,13 @@ def describe_model(path: AnyPath) -> Json:
     return {**facts, "inputs": inputs, "settings": attrs["settings"], "reading": reading, **_samples_in(bundle)}
 
 
+def held_rows(bundle: Bundle) -> list[NDArray[Any]]:
+    return [bundle.private[f"held.{number}"] for number in range(bundle.record["held"])]
+
+
 def _samples_in(bundle: Bundle) -> Json:
     """What somebody who shares the model should know: nothing, unless samples can be read from it."""
-    rows = sum(len(bundle.private[f"held.{number}"]) for number in range(bundle.record["held"]))
+    rows = sum(map(len, held_rows(bundle)))
     warnings = []
     if rows:
         warnings.append(f"holds {counted(rows, 'sample')} from wide batches, value for value, for exact updates")
