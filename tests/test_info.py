@@ -1,6 +1,7 @@
 """What `info` says of inputs, models and scores."""
 
 import json
+import shutil
 from pathlib import Path
 
 import h5py
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 
 import streampca
+from streampca.cli.description import as_text
+from streampca.pca import fitted_of
 
 MOVIE = np.random.default_rng(0).integers(0, 1000, (30, 4, 5), "i2")
 
@@ -96,3 +99,26 @@ def test_a_damaged_model_is_not_taken_for_an_input():
 def test_what_cannot_be_described_is_an_error(path, options, words):
     with pytest.raises(streampca.StreamPCAError, match=words):
         info(path, **options)
+
+
+def test_a_model_says_how_many_samples_of_batches_it_holds():
+    rows = np.random.default_rng(0).standard_normal((7, 3000))
+    streampca.PCA(2).partial_fit(rows[:4]).partial_fit(rows[4:].astype("f4")).save("wide.zarr")
+    facts = info("wide.zarr")
+    assert facts["held_samples"] == 7 and "7 samples from wide batches" in as_text(facts)
+    streampca.PCA(2).partial_fit(rows[:, :5]).save("narrow.zarr")
+    streampca.PCA(2).fit(rows).save("whole.zarr")
+    for name in ("narrow.zarr", "whole.zarr"):
+        assert not {"held_samples", "privacy"} & info(name).keys()
+
+
+@pytest.mark.parametrize("name", ["covariance", "sketch", "held"])
+def test_a_model_of_format_1_says_that_it_holds_a_sample_until_it_is_saved_again(name):
+    shutil.unpack_archive(Path(__file__).parent / "fixtures" / "format-1" / f"{name}.zip", "unpacked")
+    min(Path("unpacked").rglob("zarr.json"), key=lambda file: len(file.parts)).parent.rename("old.zarr")
+    facts, pca = info("old.zarr"), streampca.load("old.zarr")
+    rows = sum(len(rows) for rows, _ in fitted_of(pca).held)
+    assert facts.get("held_samples", 0) == rows and bool(rows) == (name == "held") == ("batches" in facts["privacy"])
+    assert "first row" in facts["privacy"] and ("latest rows" in facts["privacy"]) == (name == "sketch")
+    pca.save("old.zarr")
+    assert "first row" not in info("old.zarr").get("privacy", "")

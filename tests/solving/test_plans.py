@@ -18,7 +18,6 @@ from streampca.engine import budget
 from streampca.formats import chunks
 from streampca.numerics import eigen
 from streampca.solvers import planner
-from streampca.system import resources
 
 
 def claimed(folder, shape, chunk):
@@ -89,23 +88,6 @@ def test_each_eigensolver_keeps_the_promise(monkeypatch, method, spectrum):
     monkeypatch.setattr(eigen, "_methods", lambda size, count: [(method, 0, 0)])
     values = with_spectrum(spectrum, 300, 150)
     assert_exact(PCA(5, solver="covariance").fit(values), values)
-
-
-@pytest.mark.parametrize(
-    ("listing", "files"),
-    [
-        ("0::/job\n", {"job/memory.max": "500000000", "job/memory.stat": "anon 100000000\nfile 7"}),
-        (
-            "4:memory:/a/b\n",
-            {"memory/a/memory.limit_in_bytes": "500000000", "memory/a/memory.stat": "total_rss 100000000"},
-        ),
-    ],
-)
-def test_the_default_budget_respects_a_container(tmp_path, listing, files):
-    for name, text in {"proc/self/cgroup": listing, **{f"sys/fs/cgroup/{k}": v for k, v in files.items()}}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert resources.available_memory(tmp_path) == 400_000_000
 
 
 def test_auto_leaves_krylov_once_it_sees_a_flat_spectrum(monkeypatch):

@@ -45,12 +45,15 @@ def format_size(size: float) -> str:
 @functools.lru_cache(maxsize=4)
 def _default_total(second: int, threads: int | None, reserved: int) -> int:
     """Looked up once a second at most, since that takes as long as a small fit."""
-    total = available_memory() // 2
-    for limit in address_space.limits():
-        # What is reserved for the process is mapped already. Freed arrays leave holes, so a quarter stays unused.
-        total = min(total, reserved + limit.room(threads or parse_threads(None)) * 3 // 4)
-    step = 1 << max(0, total.bit_length() - 4)  # coarse, so that the plan does not change from run to run
-    return max(1, total // step * step)
+    # Under `ulimit`, what is reserved for the process is mapped already. A quarter is for holes in the heap.
+    rooms = [limit.room(threads or parse_threads(None)) * 3 // 4 for limit in address_space.limits()]
+    return min([_coarse(available_memory() // 2), *(reserved + _coarse(room) for room in rooms)])
+
+
+def _coarse(size: int) -> int:
+    """Rounded down to four bits, so that the plan does not change from run to run."""
+    step = 1 << max(0, size.bit_length() - 4)
+    return max(1, size // step * step)
 
 
 def parse_threads(threads: int | None) -> int:
@@ -96,6 +99,8 @@ class Budget:
         return int(size / (1 - _SLACK)) + self.reserved + 1
 
     def refusal(self, what: str, size: float, remedy: str = "") -> BudgetError:
+        if any(limit.room(1) < size for limit in address_space.limits()):
+            remedy += "; the limit that `ulimit -v` or `-d` sets may have to be raised too"
         return BudgetError(
             f"{what} needs more than the memory budget of {format_size(self.total)}: "
             f"--memory {format_size(self.peak(size))} would do{remedy}"
