@@ -35,7 +35,7 @@ def peak_of(call):
         tracemalloc.stop()
 
 
-def named_budget(job, too_little=100_000):
+def named_budget(job, too_little=10_000):
     with pytest.raises(BudgetError) as refusal:
         job(too_little)
     return parse_size(re.search(r"--memory (\S+) would do", str(refusal.value))[1])
@@ -203,3 +203,11 @@ def test_sample_weights_count():
     values = np.broadcast_to(np.arange(2_000_000, dtype="f4")[:, None], (2_000_000, 2))
     weights = np.random.default_rng(0).integers(0, 3, len(values), "u1")
     assert_named_budget_holds(lambda memory: PCA(1, memory=memory).fit(values, sample_weight=weights), 40e6)
+
+
+@pytest.mark.parametrize("solver", ["covariance", "sketch", "gram"])
+def test_a_model_that_cannot_be_opened_names_a_budget_for_its_update(solver):
+    for seed in (0, 1):
+        np.save(f"{seed}.npy", np.random.default_rng(seed).standard_normal((300, 1000)))
+    streampca.fit("0.npy", "model.zarr", n_components=3, solver=solver)
+    assert_named_budget_holds(lambda memory: streampca.update("model.zarr", "1.npy", memory=memory), 60e6)

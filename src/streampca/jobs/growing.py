@@ -1,5 +1,6 @@
 """The budget that an update or a merge needs, worked out without opening the models."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ from streampca.engine.allowance import check_loading
 from streampca.engine.budget import Budget
 from streampca.fitting.pricing import refusing_whole_job, unloaded_matrix
 from streampca.jobs.stored import retune
-from streampca.model import Reading
+from streampca.model import Reading, Settings
 from streampca.pca import PCA, engine_of, settings_of
 from streampca.solvers import planner, sketch
 from streampca.solvers.base import Problem
@@ -26,11 +27,23 @@ def _open_bytes(models: Sequence[Footprint]) -> int:
     return first.loading_bytes + staying + max((each.loading_bytes for each in others), default=0)
 
 
+def _rank(model: Footprint, settings: Settings) -> int | None:
+    """No less than the rank of the model's factor, if it has one: new data is summed at that rank."""
+    if model.state != "factor":
+        return None
+    count = model.features.count
+    if model.bundle.attrs["solver"] == "dask-svd":
+        return count
+    return max(len(model.bundle.private["state.rows"]), sketch.rank_for(settings, count, count, sys.maxsize))
+
+
 def check_merge(paths: Sequence[str], n_components: Any, solver: str | None, run: Mapping[str, Any]) -> None:
     """Refuse, with a budget for the whole merge, to open models that do not fit in memory together."""
     models, memory = [Footprint.of(path) for path in paths], run.get("memory")
     with refusing_whole_job(memory, lambda: check_growth(models, (), {}, n_components, solver, run)):
-        check_loading(Budget.of(memory), "opening the models", _open_bytes(models))
+        # The sum is a copy, and from the third model on, the sum before it is still there.
+        sums = min(len(models) - 1, 2) * max(each.number_bytes * (each.state != "moments") for each in models)
+        check_loading(Budget.of(memory), "merging", _open_bytes(models) + sums)
 
 
 def check_growth(
@@ -42,7 +55,7 @@ def check_growth(
     run: Mapping[str, Any],
 ) -> None:
     """Refuse to make one model of `models` and the `new` inputs unless that fits. k and `solver` are as in `retune`."""
-    first, kinds = models[0], {each.bundle.record["state"] for each in models}
+    first, kinds = models[0], {each.state for each in models}
     pca = retune(PCA(**first.bundle.attrs["settings"], **run), n_components, solver)
     settings, groups = settings_of(pca), [(data, reading, options) for data, reading in new]
     if "moments" in kinds:  # there is no state to add to, so all the data is read again
@@ -57,4 +70,4 @@ def check_growth(
             return
         matrices, sizes = zip(*(unloaded_matrix(*group, first.features) for group in groups), strict=True)
         matrix = matrices[0].having([run for each in matrices for run in each.runs])
-        planner.plan(Problem(matrix, settings, is_all=False), engine.less(max(sizes)))
+        planner.plan(Problem(matrix, settings, rank=_rank(first, settings), is_all=False), engine.less(max(sizes)))

@@ -33,6 +33,11 @@ class Footprint:
         return int(self.bundle.attrs["n_components"])
 
     @property
+    def state(self) -> str:
+        """Its kind: `scatter`, `factor` or `moments`."""
+        return str(self.bundle.record["state"])
+
+    @property
     def number_bytes(self) -> int:
         """Of the state, the results and the held rows."""
         features = self.features
