@@ -61,6 +61,13 @@ class Array(ABC):
         strided view. Damage raises `DataError`.
         """
 
+    def verify(self) -> None:
+        """Check a checksum that covers the whole array, unless that is done. Damage raises `DataError`.
+
+        Reading the array's last value does this too, so it is for a caller that stops before that value.
+        """
+        return None
+
     def stored(self, axis: int) -> NDArray[np.int64] | None:
         """For each chunk position along `axis`, how many chunks are stored there. None if all of them are."""
         return None
@@ -71,6 +78,11 @@ class Array(ABC):
     def stamp(self) -> str | None:
         """Sizes and times of change as they are now: while it stays the same, so do the values. None if unknown."""
         return None
+
+
+def reaches_end(box: Box, shape: Shape) -> bool:
+    """Whether `box` holds the last value of an array. Exactly one box of a pass does, however the array is cut."""
+    return all(part.stop == size for part, size in zip(box, shape, strict=True))
 
 
 def allocate(header: Header, shape: Shape, buffer: NDArray[np.uint8] | None = None) -> NDArray[Any]:

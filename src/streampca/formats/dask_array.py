@@ -15,6 +15,7 @@ from streampca.boxes import Box, overlap, shape_of, within
 from streampca.errors import DataError
 from streampca.formats import live
 from streampca.formats.base import Array, Header
+from streampca.formats.files import explained_in_library
 from streampca.formats.numeric import decoded_dtype
 
 _NAME = "the Dask array"
@@ -63,7 +64,8 @@ class Blocks(Array):
         for index in itertools.product(*spans):
             extent = tuple(slice(edges[i], edges[i + 1]) for edges, i in zip(self._edges, index, strict=True))
             if shared := overlap(extent, box):
-                block, target = live.wrap(self._compute(index)), out[within(shared, box)]
+                with explained_in_library(_NAME, extent):
+                    block, target = live.wrap(self._compute(index)), out[within(shared, box)]
                 if block.header.shape != shape_of(extent) or not np.can_cast(
                     block.header.dtype, out.dtype, "same_kind"
                 ):

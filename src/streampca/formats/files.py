@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from streampca.boxes import Box
 from streampca.errors import DataError, InputNotFoundError, StreamPCAError
 
 COPY_AGAIN = "copy it again, or wait until it has been written"
@@ -25,6 +26,21 @@ def explained(name: str, *signs_of_damage: type[Exception]) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno:
             raise DataError(f"{name} cannot be read ({error.strerror}): check its permissions and its disk") from error
         raise DataError(f"{name} is damaged ({error}): {COPY_AGAIN}") from error
+
+
+@contextmanager
+def explained_in_library(name: str, box: Box) -> Iterator[None]:
+    """Turn the errors by which another library's lazy array reports bad data, a checksum's too, into one message."""
+    try:
+        yield
+    except (StreamPCAError, MemoryError):
+        raise
+    except Exception as error:  # each codec has exceptions of its own
+        place = ", ".join(f"{part.start}:{part.stop}" for part in box)
+        raise DataError(
+            f"{name} cannot be read at [{place}] ({type(error).__name__}: {error}): "
+            "check what it is made from, and restore any damaged file from a copy"
+        ) from error
 
 
 @contextmanager

@@ -27,6 +27,9 @@ class Labelled(Array):
     def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
         return self._array.read(box, out)
 
+    def verify(self) -> None:
+        self._array.verify()
+
     def coordinate(self, axis: int) -> Coordinate | None:
         return self._coordinates.get(axis)
 

@@ -4,12 +4,17 @@ from typing import Any
 
 import nibabel
 import numpy as np
+from nibabel.openers import ImageOpener
+from numpy.typing import NDArray
 
+from streampca.boxes import Box
 from streampca.errors import DataError
 from streampca.formats import cifti, memory, mgh, nifti
-from streampca.formats.base import Array
+from streampca.formats.base import Array, reaches_end
+from streampca.formats.files import explained
 from streampca.formats.labelled import Labelled
 from streampca.formats.sliced import Sliced
+from streampca.formats.streamed import finish
 
 _NAME = "the image"
 _OUR_FORMATS = {
@@ -43,5 +48,25 @@ def _values(image: Any) -> Array:
     if type(image) in _OUR_FORMATS and path and path == data.file_like and not path.endswith((".bz2", ".zst")):
         array: Array = _OUR_FORMATS[type(image)].open_file(path, None)
         return array
-    rank = len(data.shape)
-    return Sliced(data, _NAME, np.result_type(data.dtype, np.float64), (1,) * rank, tuple(range(rank))[::-1], cost=2e-9)
+    return _Proxy(data)
+
+
+class _Proxy(Sliced):
+    """Values that only nibabel can read. It stops inflating where they end, short of a compressed file's checksum."""
+
+    def __init__(self, proxy: Any) -> None:
+        rank, path = len(proxy.shape), getattr(proxy, "file_like", None)
+        order, dtype = tuple(range(rank))[::-1], np.result_type(proxy.dtype, np.float64)
+        super().__init__(proxy, path if isinstance(path, str) else _NAME, dtype, (1,) * rank, order, cost=2e-9)
+        self._unverified = isinstance(path, str) and path.lower().endswith((".gz", ".mgz", ".bz2", ".zst"))
+
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        if out.size and reaches_end(box, self.header.shape):
+            self.verify()
+        return super().read(box, out)
+
+    def verify(self) -> None:
+        if self._unverified:
+            with explained(self.header.name, Exception):  # each decompressor has exceptions of its own
+                finish(ImageOpener(self.source.file_like).fobj)  # type: ignore[no-untyped-call,arg-type]
+            self._unverified = False

@@ -3,12 +3,17 @@
 import struct
 import zlib
 from dataclasses import replace
-from typing import IO
+from typing import IO, Any
 from zipfile import ZIP_STORED, BadZipFile, ZipFile
 
+import deflate
+from numpy.typing import NDArray
+
+from streampca.boxes import Box
 from streampca.errors import DataError, UsageError
-from streampca.formats.base import Array
-from streampca.formats.files import check_length, explained
+from streampca.formats import flat
+from streampca.formats.base import Array, reaches_end
+from streampca.formats.files import check_length, explained, opened
 from streampca.formats.npy import read_layout
 from streampca.formats.plain import Layout, Plain
 from streampca.formats.streamed import Streamed
@@ -22,6 +27,34 @@ class Deflated(Streamed):
     def open(self) -> IO[bytes]:
         with ZipFile(self.location) as archive:  # the member keeps the file open
             return archive.open(f"{self.header.dataset}.npy")
+
+
+class Stored(Plain):
+    """An uncompressed member. It is read by position, which bypasses zipfile's check of its CRC-32."""
+
+    def __init__(self, path: str, layout: Layout, extent: range, crc: int, **facts: Any) -> None:
+        """`extent` is where the member lies in the archive, and `layout` counts from the member's start."""
+        super().__init__(path, replace(layout, offset=extent.start + layout.offset), **facts)
+        self._extent, self._crc = extent, crc
+        self._verified: str | None = None  # the file's stamp when its checksum last matched
+
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        if out.size and reaches_end(box, self.header.shape):
+            self.verify()
+        return super().read(box, out)
+
+    def verify(self) -> None:
+        if (stamp := self.stamp()) and stamp == self._verified:
+            return
+        crc, buffer = 0, memoryview(bytearray(min(len(self._extent), flat.STAGING_BYTES)))
+        with explained(self.header.name, BadZipFile), opened(self.location, self.header.name) as descriptor:
+            for start in self._extent[:: len(buffer)]:
+                piece = buffer[: self._extent.stop - start]
+                flat.read_into(descriptor, start, piece)
+                crc = deflate.crc32(piece, crc)  # several times faster than zlib's
+            if crc != self._crc:
+                raise BadZipFile("its CRC-32 checksum does not match")
+        self._verified = stamp
 
 
 def open_file(path: str, dataset: str | None) -> Array:
@@ -68,4 +101,4 @@ def _member(archive: ZipFile, path: str, dataset: str, layout: Layout) -> Array:
         file.seek(member.header_offset)
         lengths = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
         start = file.tell() + sum(lengths)
-    return Plain(path, replace(layout, offset=start + layout.offset), name=name, dataset=dataset)
+    return Stored(path, layout, range(start, start + member.file_size), member.CRC, name=name, dataset=dataset)

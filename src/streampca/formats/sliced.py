@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streampca.boxes import Box, Grid, Shape, grow, within
 from streampca.formats.base import Array, Header
-from streampca.formats.files import explained
+from streampca.formats.files import explained_in_library
 from streampca.formats.numeric import decoded_dtype
 
 _PIECE_BYTES = 4 << 20
@@ -40,7 +40,7 @@ class Sliced(Array):
         starts = [part.start - part.start % step for part, step in zip(box, chunks, strict=True)]
         sides = [part.stop - start for part, start in zip(box, starts, strict=True)]
         tile = grow(chunks, sides, self.header.order, _PIECE_BYTES // out.itemsize)
-        with explained(self.header.name):
-            for piece in Grid(box, tile, tuple(-start for start in starts)):
+        for piece in Grid(box, tile, tuple(-start for start in starts)):
+            with explained_in_library(self.header.name, piece):
                 out[within(piece, box)] = self.fetch(piece)
         return out

@@ -67,6 +67,7 @@ class Stack(Array):
             )
             if values is not target:
                 target[...] = values
+            frame.verify()  # now, while a compressed frame's stream is still where the read left it
         return out
 
     def coordinate(self, axis: int) -> Coordinate | None:

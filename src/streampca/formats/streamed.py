@@ -20,6 +20,8 @@ _PIECE_BYTES = 1 << 19  # small enough to be still in the cache when it is copie
 _MOST_PAUSED = 2 * (os.cpu_count() or 1) + 8
 _paused: "weakref.WeakKeyDictionary[Streamed, None]" = weakref.WeakKeyDictionary()
 _paused_lock = threading.Lock()
+_Owner = tuple[int, str | None]
+"""The process that opened a stream, and the file's stamp at that time."""
 
 
 class Streamed(InFile):
@@ -32,6 +34,7 @@ class Streamed(InFile):
         chunks = layout.as_stored((1, *layout.as_stored(layout.shape)[1:]))
         costs = {"read_cost": 2.5e-9 * layout.dtype.itemsize / 8 if layout.scaled else 2.5e-9, "read_memory": 3 << 20}
         super().__init__(path, layout, chunks=tuple(max(1, size) for size in chunks), sequential=True, **costs | facts)
+        self._verified: str | None = None  # the file's stamp when its checksum last matched
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -40,7 +43,7 @@ class Streamed(InFile):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._lock = threading.Lock()
-        self._cursor: tuple[object, IO[bytes]] | None = None
+        self._cursor: tuple[_Owner, IO[bytes]] | None = None
 
     @abstractmethod
     def open(self) -> IO[bytes]:
@@ -52,6 +55,15 @@ class Streamed(InFile):
                 self._read(self.layout.as_stored(box), out.transpose(self.header.order))
             self.layout.scale(out)
         return out
+
+    def verify(self) -> None:
+        with self._lock, explained(self.header.name, *self.signs_of_damage):
+            if self._verified is None or self._verified != self.stamp():
+                self._finish(*self._resume(self.layout.end))
+
+    def _finish(self, owner: _Owner, stream: IO[bytes]) -> None:
+        finish(stream)
+        _, self._verified = owner
 
     def _read(self, box: Box, out: NDArray[Any]) -> None:
         shape, dtype = self.layout.as_stored(self.layout.shape), self.layout.dtype
@@ -67,7 +79,7 @@ class Streamed(InFile):
             wanted = piece[:inner] + box[inner:]
             out[within(wanted, box)] = np.ndarray(shape_of(piece), dtype, data)[within(wanted, piece)]
         if box[0].stop == shape[0]:
-            finish(stream)
+            self._finish(owner, stream)
         else:
             self._pause(owner, stream)
 
@@ -76,7 +88,7 @@ class Streamed(InFile):
         index = sum(part.start * math.prod(shape[axis + 1 :]) for axis, part in enumerate(box))
         return self.layout.offset + index * self.layout.dtype.itemsize
 
-    def _resume(self, position: int) -> tuple[object, IO[bytes]]:
+    def _resume(self, position: int) -> tuple[_Owner, IO[bytes]]:
         """A stream at or before `position`, which is the caller's until it is paused again."""
         owner = (os.getpid(), self.stamp())  # a forked process would share the descriptor's offset
         with _paused_lock:
@@ -84,7 +96,7 @@ class Streamed(InFile):
             _paused.pop(self, None)
         return cursor if cursor and cursor[0] == owner and cursor[1].tell() <= position else (owner, self.open())
 
-    def _pause(self, owner: object, stream: IO[bytes]) -> None:
+    def _pause(self, owner: _Owner, stream: IO[bytes]) -> None:
         with _paused_lock:
             self._cursor, _paused[self] = (owner, stream), None
             for oldest in list(_paused)[:-_MOST_PAUSED]:

@@ -1,8 +1,10 @@
 """Any store of zarr-python's that is not a local folder: memory, a zip file, fsspec."""
 
 import posixpath
+import zlib
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any
+from zipfile import BadZipFile
 
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.abc.store import Store as LibraryStore
@@ -10,6 +12,7 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 
 from streampca.errors import DataError
+from streampca.formats.chunks import damaged
 from streampca.formats.codecs import Bytes
 from streampca.formats.remote import describe_failure, in_flight
 from streampca.formats.stores import Request, Span, Store, Tag
@@ -35,6 +38,8 @@ class LiveStore(Store):
     def _run(self, call: Any, key: str) -> Any:
         try:
             return sync(call)
+        except (BadZipFile, zlib.error) as error:  # a ZipStore's checksums
+            raise damaged(self.name, key, error) from error
         except Exception as error:  # each store has exceptions of its own
             cause = describe_failure(error)
         raise DataError(f"{self.name}: {key} cannot be read: {cause}. Check that the store is open and can be reached")
