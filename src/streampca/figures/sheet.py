@@ -1,5 +1,6 @@
 """The report as one sheet, for a slide or for print."""
 
+import io
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,9 @@ _MOST_INPUTS = 4
 
 def write_sheet(contents: Contents, path: Path, kind: str) -> None:
     undated = {"CreationDate": None} if kind == "pdf" else {}  # equal models give equal files
-    sheet_figure(contents).savefig(path, format=kind, metadata=undated)
+    content = io.BytesIO()  # on a full disk, matplotlib's PDF writer hides the cause behind an error of its own
+    sheet_figure(contents).savefig(content, format=kind, metadata=undated)
+    path.write_bytes(content.getbuffer())
 
 
 def sheet_figure(contents: Contents) -> Figure:

@@ -54,9 +54,13 @@ def _write_nifti(path: str, maps: NDArray[Any], axes: Sequence[str], geometry: G
 
 def _write_tiff(path: str, maps: NDArray[Any], axes: Sequence[str], geometry: Geometry) -> None:
     (x, y, z), unit = _spacing(geometry)
+    stack = _arrange(maps, axes, ("z", "c", "y", "x"), ("c", "z", "y", "x"), from_last=True)
     require("tifffile", "imaging").imwrite(
         path,
-        _arrange(maps, axes, ("z", "c", "y", "x"), ("c", "z", "y", "x"), from_last=True),
+        # As bytes, since an array goes through `ndarray.tofile`, which does not report a full disk as such.
+        (stack[page].tobytes() for page in np.ndindex(stack.shape[:-2])),
+        shape=stack.shape,
+        dtype=stack.dtype,
         imagej=True,
         photometric="minisblack",
         resolution=(1 / x, 1 / y),

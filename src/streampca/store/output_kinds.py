@@ -3,9 +3,8 @@
 import io
 import math
 import os
-import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from streampca.boxes import Box, Shape, grow
 from streampca.formats.flat import write_box
 from streampca.store.bundle import Variable
+from streampca.store.deferred_error import DeferredErrorFile
 from streampca.store.disk import opened, start_writeback, write_file
 from streampca.store.layout import storable, write_array
 from streampca.store.zarr_chunks import CHUNK_BYTES, ChunkedArray, even_step, pieces
@@ -81,11 +81,22 @@ def create_npy(path: Path, output: Description) -> FlatArray:
 
 
 def create_hdf5(path: Path, output: Description) -> FlatArray:
+    # In a thread, since Ctrl-C reaches only the main one, where it would fail one of HDF5's calls to the file.
+    with opened(path, os.O_RDWR | os.O_CREAT | os.O_EXCL) as descriptor, ThreadPoolExecutor(1) as thread:
+        file = DeferredErrorFile(descriptor)
+        offset = thread.submit(_lay_out_hdf5, file, output).result()
+    if file.error:
+        raise file.error
+    return FlatArray(path, offset, output.shape, output.dtype)
+
+
+def _lay_out_hdf5(target: DeferredErrorFile, output: Description) -> int:
+    """Write all but the values, and return the byte at which they start."""
     import h5py
 
     layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)  # so that the values have an offset before any is written
-    with _hdf5_failures(), h5py.File(path, "x", locking=False) as file:
+    with h5py.File(target, "w") as file:
         file.attrs["streampca"] = encode(output.attrs).decode()
         array = file.create_dataset(output.name, output.shape, output.dtype, dcpl=layout, fill_time="never")
         for axis, dim in enumerate(output.dims):
@@ -101,7 +112,7 @@ def create_hdf5(path: Path, output: Description) -> FlatArray:
                 scale.make_scale(f"{_NETCDF_DIMENSION}{output.shape[axis]:10}")
             array.dims[axis].label = dim
             array.dims[axis].attach_scale(scale)
-        return FlatArray(path, array.id.get_offset() or 0, output.shape, output.dtype)
+        return int(array.id.get_offset() or 0)
 
 
 KINDS: Mapping[str, Callable[[Path, Description], ChunkedArray | FlatArray]] = {
@@ -126,17 +137,6 @@ def _chunks_for(shape: Shape, hint: Shape, itemsize: int) -> Shape:
             boxes = even_step(-(-size // chunks[axis]), -(-4 * wanted // size_now))
             chunks[axis] = max(1, min(size, chunks[axis] * boxes))
     return tuple(chunks)
-
-
-@contextmanager
-def _hdf5_failures() -> Iterator[None]:
-    """When the disk fills as a file is closed, h5py raises `RuntimeError`, with the cause only in its text."""
-    try:
-        yield
-    except RuntimeError as error:
-        if code := re.search(r"errno = (\d+)", str(error)):
-            raise OSError(int(code[1]), str(error)) from error
-        raise
 
 
 def _for_hdf5(coordinate: Variable) -> tuple[NDArray[Any], Json]:

@@ -98,7 +98,7 @@ def _check_room(path: AnyPath, folder: Path, needed: int) -> None:
     disk = shutil.disk_usage(folder)
     if disk.total and disk.free < needed:  # some network filesystems report no sizes at all
         raise StoreError(
-            f"cannot write {os.fspath(path)}: it needs {needed / 1e6:,.1f} MB of disk space and {disk.free / 1e6:,.1f} "
+            f"cannot write {os.fspath(path)}: it needs {needed / 1e6:,.3f} MB of disk space and {disk.free / 1e6:,.3f} "
             "MB is free; free some space or choose another disk"
         )
 
