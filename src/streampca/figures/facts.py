@@ -4,6 +4,7 @@ from dataclasses import asdict, fields
 
 import numpy as np
 
+from streampca.figures.paths import ShownPaths
 from streampca.figures.scores import Scores
 from streampca.figures.text import percent
 from streampca.model import Named, Reading
@@ -15,6 +16,7 @@ from streampca.version import __version__
 Facts = list[tuple[str, str]]
 """Names and their values."""
 
+_FILE_OPTIONS = ("mask", "confounds", "feature_weights")
 UNVERIFIED = "The scores do not name the model that made them, so only their shape was checked."
 
 
@@ -37,20 +39,20 @@ def headline(pca: PCA) -> Facts:
 
 def details(pca: PCA, scores: Scores | None) -> Facts:
     fitted = fitted_of(pca)
-    features, moments = fitted.features, fitted.moments
+    features, moments, paths = fitted.features, fitted.moments, ShownPaths(fitted.inputs)
     axes = " × ".join(f"{size:,} ({name})" for name, size in zip(features.dims, features.shape, strict=True))
     masked = features.size - features.count
     facts = [("Features", (axes or "one") + (f"; {masked:,} masked" if masked else ""))]
     if scores:
         axes = " × ".join(f"{each.size:,} ({each.name})" for each in scores.dimensions)
-        facts.append(("Scores", f"{scores.array.header.name}: {axes}"))
+        facts.append(("Scores", f"{paths.array(scores.array.header)}: {axes}"))
     if moments.weight != moments.rows:
         facts.append(("Weights", f"the samples' weights sum to {moments.weight:,.6g}"))
-    notes = [*fitted.notes, *([UNVERIFIED] if scores and not scores.verified else [])]
+    notes = [*map(paths.within, fitted.notes), *([UNVERIFIED] if scores and not scores.verified else [])]
     passes = f", {counted(fitted.passes, 'pass', 'passes')} over the data" if fitted.passes else ""
     return [
         *facts,
-        ("Reading", _reading(fitted.reading)),
+        ("Reading", _reading(fitted.reading, paths)),
         ("Settings", ", ".join(f"{name}={value}" for name, value in asdict(fitted.settings).items())),
         ("Solver", fitted.solver + (" (approximate)" if fitted.solver == "sketch" else "") + passes),
         ("Accuracy", _accuracy(pca)),
@@ -62,7 +64,9 @@ def details(pca: PCA, scores: Scores | None) -> Facts:
 
 def inputs(pca: PCA) -> list[str]:
     """One line for each array, in the order of its first part."""
-    latest = {segment.name: segment for segment in fitted_of(pca).inputs}
+    segments = fitted_of(pca).inputs
+    paths = ShownPaths(segments)
+    latest = {paths.input(segment): segment for segment in segments}
     return [
         f"{name}: {' × '.join(f'{size:,}' for size in segment.shape)}, {np.dtype(segment.dtype).name}"
         for name, segment in latest.items()
@@ -82,8 +86,9 @@ def variances(pca: PCA, most: int) -> list[tuple[str, ...]]:
     ]
 
 
-def _reading(reading: Reading) -> str:
+def _reading(reading: Reading, paths: ShownPaths) -> str:
     given = {each.name: value for each in fields(reading) if (value := getattr(reading, each.name)) != each.default}
+    given |= {name: paths.template(given[name]) for name in _FILE_OPTIONS if isinstance(given.get(name), str)}
     return ", ".join(f"{name}={_option(value)}" for name, value in given.items()) or "the defaults"
 
 

@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ import numpy as np
 from streampca.boxes import Box, Grid, Shape, grow, shape_of, whole
 from streampca.errors import DataError
 from streampca.figures.field import BLOCK_VALUES, Dimension, Field
+from streampca.figures.paths import ShownPaths
 from streampca.formats import Array, Header, allocate, open_path, wrap
-from streampca.model import Fitted
+from streampca.model import Coordinate, Fitted
 from streampca.numerics.worker import Floats
 from streampca.store.outputs import read_output_attrs
 from streampca.store.schema import check_scores
@@ -69,12 +70,20 @@ def open_scores(scores: Any, fitted: Fitted) -> Scores:
             name,
             size,
             name == time,
-            array.coordinate(axis) if size <= _LONGEST_COORDINATE else None,
+            _coordinate(array, axis, name, fitted) if size <= _LONGEST_COORDINATE else None,
             _joins(fitted, size) if name == time else (),
         )
         for axis, (name, size) in enumerate(zip(names, shape[:-1], strict=True))
     )
     return Scores(array, dimensions, dict(attrs["geometry"] if attrs else fitted.features.geometry), bool(attrs))
+
+
+def _coordinate(array: Array, axis: int, name: str, fitted: Fitted) -> Coordinate | None:
+    """The labels of an axis. Those of the axis along which inputs were joined are their paths, which are shortened."""
+    found = array.coordinate(axis)
+    if found is None or name not in ("input", "input_0") or found.values.dtype.kind not in "UTO":
+        return found
+    return replace(found, values=np.array(ShownPaths(fitted.inputs).labels([*map(str, found.values)])))
 
 
 def _open(scores: Any) -> tuple[Array, Mapping[str, Any] | None]:

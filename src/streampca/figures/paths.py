@@ -1,0 +1,66 @@
+"""Paths as a report shows them. Reports are passed around, and the folders above the data name people and projects."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from streampca.formats import Header
+from streampca.model import Segment
+
+_SCHEME = re.compile(r"^[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_PATH_IN_TEXT = re.compile(r"(?<!\S)(?:~|\.\.|[a-z][a-z0-9+.-]+:/)?/\S.*?(?= and | to | hold|$)", re.IGNORECASE)
+
+
+class ShownPaths:
+    """Paths relative to the common folder of a model's inputs. A file outside that folder shows only its name."""
+
+    def __init__(self, inputs: Sequence[Segment]) -> None:
+        self._inputs = inputs
+        self._folder = _common_folder([file for segment in inputs for file in segment.files])
+
+    def file(self, location: str) -> str:
+        """`location` is an absolute path or a URL."""
+        parts, depth = _parts(location), len(self._folder)
+        is_inside = bool(self._folder) and parts[:depth] == self._folder and len(parts) > depth
+        return "/".join(parts[depth:]) if is_inside else parts[-1]
+
+    def input(self, segment: Segment) -> str:
+        if len(segment.frames) > 1:
+            return f"{self.file(segment.frames[0])} to {self.array(segment, segment.frames[-1])}"
+        return self.array(segment)
+
+    def array(self, array: Header | Segment, location: str | None = None) -> str:
+        """The file, and the dataset in it."""
+        if not (location := location or array.location):
+            return array.name
+        return self.file(location) + (f":{array.dataset}" if array.dataset else "")
+
+    def template(self, template: str) -> str:
+        """A path with `{dir}` or `{stem}` in it."""
+        return template if template.startswith("{dir}") else self.file(template)
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        """The names of the inputs that were transformed, which need not be the model's own."""
+        own = {segment.name: self.input(segment) for segment in self._inputs}
+        if all(name in own for name in names):
+            return [own[name] for name in names]
+        depth = len(_common_folder(names))
+        return ["/".join(_parts(name)[depth:]) if depth else self.within(name) for name in names]
+
+    def within(self, note: str) -> str:
+        """One of the model's notes, which name inputs as they were given when it was fitted."""
+        own = {segment.name: self.input(segment) for segment in self._inputs if segment.name in note}
+        if own:
+            names = "|".join(map(re.escape, sorted(own, key=len, reverse=True)))
+            note = re.sub(rf"(?<!\S)(?:{names})(?!\S)", lambda found: own[found[0]], note)
+        return _PATH_IN_TEXT.sub(lambda found: self.file(found[0]), note)  # of inputs that have moved since
+
+
+def _parts(location: str) -> list[str]:
+    """The first is empty for an absolute path and for a URL, whose server counts as a folder."""
+    return _SCHEME.sub("/", location).rstrip("/").split("/")
+
+
+def _common_folder(locations: Sequence[str]) -> list[str]:
+    levels = map(set, zip(*(_parts(location)[:-1] for location in locations), strict=False))
+    return [names.pop() for names in itertools.takewhile(lambda names: len(names) == 1, levels)]
