@@ -24,16 +24,26 @@ def expand(patterns: Sequence[str]) -> list[str]:
     return list(inputs.values())
 
 
-def _matches(pattern: str) -> list[str]:
-    path = os.path.expanduser(pattern)
-    if os.path.lexists(path) or not glob.has_magic(path):
+def is_glob(pattern: str) -> bool:
+    """Whether `pattern` has wildcards, and is not simply the name of a file."""
+    return not is_url(pattern) and glob.has_magic(pattern) and not os.path.lexists(os.path.expanduser(pattern))
+
+
+def existing(pattern: str) -> list[str]:
+    """The local paths that `pattern` names or matches, in no order. There may be none."""
+    folder = os.path.dirname(path := os.path.expanduser(pattern))
+    if os.path.lexists(path):
         return [path]
-    folder = os.path.dirname(path)
     while not os.path.isdir(folder) and folder != os.path.dirname(folder):
         folder = os.path.dirname(folder)
     # Brackets in the name of a folder that exists are not a pattern.
-    matches = glob.glob(glob.escape(folder) + path[len(folder) :], recursive=True)
-    if not matches:
+    return glob.glob(glob.escape(folder) + path[len(folder) :], recursive=True)
+
+
+def _matches(pattern: str) -> list[str]:
+    if not is_glob(pattern):
+        return [os.path.expanduser(pattern)]
+    if not (matches := existing(pattern)):
         raise InputNotFoundError(f"{pattern}: no file matches this pattern; check the folder and the spelling")
     from natsort import natsorted
 

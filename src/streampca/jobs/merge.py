@@ -1,6 +1,7 @@
 """Stored models as one."""
 
 import itertools
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +10,13 @@ from streampca import formats
 from streampca.errors import UsageError
 from streampca.fitting import intake, merging, solving
 from streampca.jobs.stored import retune
+from streampca.jobs.unfinished import check_finished
+from streampca.model import Fitted
 from streampca.pca import PCA, adopt, engine_of, fitted_of, load, settings_of
 from streampca.store.disk import AnyPath
 from streampca.store.guard import check_output
 from streampca.store.lock import locked
+from streampca.text import counted
 
 
 def merge(
@@ -24,17 +28,27 @@ def merge(
     overwrite: bool = False,
     **run: Any,
 ) -> PCA:
-    """Save to `out` the model of all the `models`' data. k and the solver are the first one's, unless given."""
-    patterns = [models] if isinstance(models, str | os.PathLike) else models
+    """Save to `out` the model of all the `models`' data. k and the solver are the first one's, unless given.
+
+    Stops if a model that is named, or that a glob would match, is still being fitted. Logs each model that it merged.
+    """
+    patterns = [os.fspath(each) for each in ([models] if isinstance(models, str | os.PathLike) else models)]
+    check_finished(patterns, out)
     # One pattern at a time, since a model that is named twice is a mistake to point out.
-    paths = [path for pattern in patterns for path in formats.expand([os.fspath(pattern)])]
+    paths = [path for pattern in patterns for path in formats.expand([pattern])]
     if not paths:
         raise UsageError("no model was given to merge")
     check_output(out, overwrite=overwrite, inputs=paths)
+    listing = []
+
+    def listed(path: str, model: PCA) -> tuple[str, Fitted]:
+        listing.append(f"merged {path}: {counted(fitted_of(model).moments.rows, 'sample')}")
+        return path, fitted_of(model)
+
     with locked(out):
         pca = load(paths[0], **run)
-        first = [(paths[0], fitted_of(pca))]  # before k changes, which this model alone may not bear
-        others = ((path, fitted_of(load(path, **run))) for path in paths[1:])
+        first = [listed(paths[0], pca)]  # before k changes, which this model alone may not bear
+        others = (listed(path, load(path, **run)) for path in paths[1:])
         settings = settings_of(retune(pca, n_components, solver))
         with engine_of(pca) as engine:
             fitted = merging.merged(itertools.chain(first, others), settings, engine)
@@ -42,4 +56,6 @@ def merge(
         if n_components is not ...:
             intake.check_fitted(fitted)
         adopt(pca, fitted).save(out, overwrite)
+    for line in listing:
+        logging.getLogger("streampca").info(line)
     return pca
