@@ -66,7 +66,7 @@ def add_reading(parser: ArgumentParser, remembered: bool = False) -> None:
     add("--features", metavar="AXES", help="or the axes that are features, such as time")
     add("--mask", metavar="FILE", help="an array over the axes that are not time; true is kept")
     add("--missing", metavar="RULE", help="for NaN and fill values: error (default), drop-samples or mean")
-    add("--unwritten", metavar="RULE", help="for time points with no stored chunk: error (default), fill or skip")
+    add("--unwritten", metavar="RULE", help="for time points that lack stored chunks: error (default), fill or skip")
     add("--detrend", type=int, metavar="ORDER", help="regress a polynomial out of each series in each run")
     add("--confounds", metavar="FILE", help="regress this table's columns out of each series in each run")
     add("--normalize", metavar="RULE", help="each series in each run: demean, zscore, dff or dff:DARK")

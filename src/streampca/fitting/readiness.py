@@ -1,6 +1,7 @@
 """How much of a file that is still being written can be taken for data."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,7 +11,11 @@ from streampca.boxes import Grid, shape_of, whole
 from streampca.errors import DataError
 from streampca.fitting.record import RecordError
 from streampca.formats import Array, Header, allocate
+from streampca.formats.lost_chunks import find_written
+from streampca.formats.stored_chunks import StoredChunks
+from streampca.model import Picks
 from streampca.source.matrix import MismatchError
+from streampca.source.selection import as_range
 from streampca.source.tiles import natural_tile
 
 
@@ -49,25 +54,37 @@ def waiting(watch: Watch | None, *, settled: bool = True) -> Iterator[None]:
         watch.tell(f"waiting: {error}")
 
 
-def ready_length(array: Array, time: int, *, still: bool) -> int:
-    """The time points before those that have chunks missing, hold only the fill value, or are being written now."""
+def ready_length(array: Array, time: int, *, still: bool, picks: Picks | None = None) -> int:
+    """The time points before those that have chunks missing, hold only the fill value, or are being written now.
+
+    With `picks`, a chunk that is missing outside that selection holds nothing up.
+    """
     header = array.header
     length, step = header.shape[time], header.chunks[time]
     if header.fill is None:
         return length if still else 0
-    if (counts := array.stored(time)) is not None:
-        if not counts.any():
-            return 0
-        complete = counts == counts.max()
-        if regular := bool(complete[: complete.sum()].all()):
-            length = min(length, int(complete.sum()) * step)
-        else:  # the writer leaves out chunks of the fill value, or is writing in no order
-            length = min(length, (int(np.flatnonzero(counts)[-1]) + 1) * step)
-        whole_rows = counts.max() * len(counts) >= len(Grid(whole(header.shape), header.chunks))
-        if not still and not (regular and whole_rows):
-            return 0
+    if stored := array.stored_chunks():
+        selected = [as_range(pick) for pick in picks or map(range, header.shape)]
+        selected[time] = range(length)
+        length = _before_missing_chunks(array, stored, time, selected, still=still)
     length = _before_blanks(array, time, length)
     return length if still else max(0, length - 1) // step * step
+
+
+def _before_missing_chunks(array: Array, stored: StoredChunks, time: int, selected: list[range], *, still: bool) -> int:
+    """The length along time, less the end at which the writer has yet to store chunks."""
+    times, counts = np.unique(stored.among(selected)[:, time], return_counts=True)
+    if not len(times):
+        return 0
+    is_full = counts == counts.max()
+    is_in_order = bool(is_full[: is_full.sum()].all() and times[is_full][-1] == is_full.sum() - 1)
+    room = math.prod(stored.count_touched(axis, part) for axis, part in enumerate(selected) if axis != time)
+    if not still and not (is_in_order and counts.max() == room):
+        return 0  # it leaves out chunks of the fill value, or writes in no order: there is no telling how far it is
+    # A writer that has left out no chunk before its latest time points is still at those, however sparse they are.
+    is_mid_row = is_in_order and 1 < is_full.sum() == len(times) - 1
+    ready = find_written(array, stored, time, selected).times if still and not is_mid_row else times[is_full]
+    return int(stored.start(time, ready[-1] + 1)) if len(ready) else 0
 
 
 def _before_blanks(array: Array, time: int, length: int) -> int:

@@ -9,7 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import Box, Shape
+from streampca.errors import DataError
+from streampca.formats.stored_chunks import StoredChunks
 from streampca.model import Coordinate
+
+MAX_POSITIONS = 1 << 24
+"""The longest list that is made from a header's word alone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,11 +71,26 @@ class Array(ABC):
 
         Reading the array's last value does this too, so it is for a caller that stops before that value.
         """
+        return
+
+    def stored_chunks(self) -> StoredChunks | None:
+        """Which chunks exist. None if all of them do."""
         return None
 
     def stored(self, axis: int) -> NDArray[np.int64] | None:
-        """For each chunk position along `axis`, how many chunks are stored there. None if all of them are."""
-        return None
+        """For each position of the header's chunks along `axis`, how many are stored there. None if all of them are."""
+        if (stored := self.stored_chunks()) is None:
+            return None
+        header, step = self.header, self.header.chunks[axis]
+        if (length := -(-header.shape[axis] // step)) > MAX_POSITIONS:
+            raise DataError(
+                f"{header.name}: its header claims the shape {header.shape}, but not all of that is stored. "
+                "Resize it to what has been written"
+            )
+        changes, positions = np.zeros(length + 1, np.int64), stored.positions[:, axis]
+        np.add.at(changes, stored.start(axis, positions) // step, 1)
+        np.add.at(changes, -(-stored.start(axis, positions + 1) // step), -1)
+        return np.cumsum(changes, out=changes)[:-1]
 
     def coordinate(self, axis: int) -> Coordinate | None:
         return None

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from streampca.boxes import Box, Grid, Shape, grow, within
 from streampca.errors import DataError, StreamPCAError
 from streampca.formats import flat
-from streampca.formats.base import Header
+from streampca.formats.base import MAX_POSITIONS, Header
 from streampca.formats.codecs import DAMAGE, Bytes, Codecs, check_size, scratch
 from streampca.formats.numeric import decoded_dtype
 
@@ -27,8 +27,6 @@ Chunk = tuple[Position, Extent | Bytes | None, Codecs]
 """A chunk as it is stored; None if it is not."""
 
 PLAIN = Codecs()
-MAX_POSITIONS = 1 << 24
-"""The longest list that is made from a header's word alone."""
 BATCH = 1024
 """How many chunks are kept track of at once, so that memory does not grow with the box."""
 _SMALL_BYTES = 64 << 10  # cheaper to read whole, into a new object, than to be clever about
@@ -208,28 +206,6 @@ def read_through_library(
 
 def damaged(name: str, place: str, cause: object) -> DataError:
     return DataError(f"{name}: {place} is damaged: {cause}. Restore it from a copy, or wait until it is fully written")
-
-
-def count_stored(header: Header, layout: Layout, positions: NDArray[np.int64], axis: int) -> NDArray[np.int64] | None:
-    """`Array.stored`, given the positions, (count, axes), of the chunks that exist."""
-    inside = (positions < layout.grid).all(axis=1)  # a writer may be ahead of the header that we read
-    if inside.sum() == math.prod(layout.grid):
-        return None
-    counts = zero_counts(header, axis)
-    by_chunk = np.bincount(positions[inside, axis], minlength=layout.grid[axis])
-    if len(by_chunk) == len(counts):
-        return by_chunk
-    return by_chunk[np.arange(len(counts)) // layout.chunk[axis]]  # the header offers chunks of one value
-
-
-def zero_counts(header: Header, axis: int) -> NDArray[np.int64]:
-    length = -(-header.shape[axis] // header.chunks[axis])
-    if length > MAX_POSITIONS:
-        raise DataError(
-            f"{header.name}: its header claims the shape {header.shape}, but not all of that is stored. "
-            "Resize it to what has been written"
-        )
-    return np.zeros(length, np.int64)
 
 
 def as_positions(flat_positions: Sequence[int], layout: Layout) -> NDArray[np.int64]:

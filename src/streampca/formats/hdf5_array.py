@@ -9,17 +9,17 @@ from dataclasses import replace
 from typing import Any
 
 import h5py
-import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import Box
 from streampca.errors import DataError
 from streampca.formats.base import Array
-from streampca.formats.chunks import Chunk, assemble, count_stored, product, read_through_library, zero_counts
+from streampca.formats.chunks import Chunk, as_positions, assemble, product, read_through_library
 from streampca.formats.files import opened, stamp_of
 from streampca.formats.hdf5_file import File, is_settled
 from streampca.formats.hdf5_layout import ChunkIndex, codecs_of, filter_ids, layout_of, load_plugins
-from streampca.formats.hdf5_sources import check_sources, mapped_boxes
+from streampca.formats.hdf5_sources import check_sources, mapped_parts
+from streampca.formats.stored_chunks import StoredChunks
 
 _FEW_CHUNKS = 256  # indexing these costs less than opening the file again
 _indexing = threading.Lock()
@@ -66,20 +66,24 @@ class Hdf5Array(Array):
             assemble(self.header.name, self.layout, self._chunks(descriptor, box), box, out)
         return out
 
-    def stored(self, axis: int) -> NDArray[np.int64] | None:
-        if self.header.fill is None or 0 in self.header.shape:
+    def stored_chunks(self) -> StoredChunks | None:
+        layout = self.layout
+        if self.header.fill is None or 0 in layout.shape:
             return None
-        if self.layout.codecs and self.holder:
+        if layout.codecs and self.holder:
             index = self._current_index()
-            complete = len(index.numbers) == math.prod(self.layout.grid)
-            return None if complete else count_stored(self.header, self.layout, index.positions(), axis)
-        with self.file.open() as handle:
-            dataset = self._dataset(handle)
-            if dataset.is_virtual:
-                return self._count_mapped(mapped_boxes(dataset), axis)
-            if not dataset.chunks:
-                return None if dataset.id.get_storage_size() else zero_counts(self.header, axis)
-            return count_stored(self.header, self.layout, ChunkIndex.read(dataset, self.layout).positions(), axis)
+        else:
+            with self.file.open() as handle:
+                dataset = self._dataset(handle)
+                if dataset.is_virtual:
+                    return mapped_parts(dataset, layout.shape)
+                if not dataset.chunks:
+                    nothing = StoredChunks(layout.shape, layout.shape, as_positions([], layout))
+                    return None if dataset.id.get_storage_size() else nothing
+                index = ChunkIndex.read(dataset, layout)
+        if len(index.numbers) == math.prod(layout.grid):
+            return None
+        return StoredChunks(layout.shape, layout.chunk, index.positions())
 
     def stamp(self) -> str | None:
         own = self.file.stamp()
@@ -88,15 +92,6 @@ class Hdf5Array(Array):
     def _members_stamp(self) -> str:
         stamps = " ".join(stamp_of(member) or "gone" for member in self.header.members)
         return stamps and ":" + hashlib.sha256(stamps.encode()).hexdigest()[:32]
-
-    def _count_mapped(self, boxes: list[Box] | None, axis: int) -> NDArray[np.int64] | None:
-        if boxes is None:
-            return None
-        counts = zero_counts(self.header, axis)
-        for box in boxes:
-            touched = self.layout.ranges(box)[axis]
-            counts[touched.start : touched.stop] += 1
-        return counts
 
     def _dataset(self, handle: h5py.File) -> h5py.Dataset:
         """The dataset, provided that it still is what the header describes. It may have grown."""

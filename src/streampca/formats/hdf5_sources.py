@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import h5py
+import numpy as np
 
-from streampca.boxes import Box, Shape
+from streampca.boxes import Shape
 from streampca.errors import DataError
 from streampca.formats.hdf5_file import File
 from streampca.formats.hdf5_layout import filter_ids
+from streampca.formats.stored_chunks import StoredChunks
 
 _MAX_DEPTH = 16
 
@@ -46,13 +48,14 @@ def check_sources(name: str, dataset: h5py.Dataset, found: Sources | None = None
     return found
 
 
-def mapped_boxes(dataset: h5py.Dataset) -> list[Box] | None:
+def mapped_parts(dataset: h5py.Dataset, shape: Shape) -> StoredChunks | None:
     """The bounds of what each source of a virtual dataset covers. None if they cover all of it, or grow with it."""
     spaces = [mapping.vspace for mapping in dataset.virtual_sources()]
     if any(map(_is_unlimited, spaces)) or sum(space.get_select_npoints() for space in spaces) >= dataset.size:
         return None
-    bounds = filter(None, (space.get_select_bounds() for space in spaces))
-    return [tuple(slice(first, last + 1) for first, last in zip(*corners, strict=True)) for corners in bounds]
+    bounds = np.array([*filter(None, (space.get_select_bounds() for space in spaces))], np.int64)
+    bounds = bounds.reshape(-1, 2, len(shape))
+    return StoredChunks.covering(shape, np.minimum(bounds[:, 0], shape), np.minimum(bounds[:, 1] + 1, shape))
 
 
 def _external_files(name: str, dataset: h5py.Dataset) -> Iterator[str]:

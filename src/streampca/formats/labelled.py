@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from streampca.boxes import Box
 from streampca.formats.base import Array
 from streampca.formats.geometry import Geometry
+from streampca.formats.stored_chunks import StoredChunks
 from streampca.model import Coordinate
 
 
@@ -29,6 +30,9 @@ class Labelled(Array):
 
     def verify(self) -> None:
         self._array.verify()
+
+    def stored_chunks(self) -> StoredChunks | None:
+        return self._array.stored_chunks()
 
     def coordinate(self, axis: int) -> Coordinate | None:
         return self._coordinates.get(axis)

@@ -68,5 +68,5 @@ class _Proxy(Sliced):
     def verify(self) -> None:
         if self._unverified:
             with explained(self.header.name, Exception):  # each decompressor has exceptions of its own
-                finish(ImageOpener(self.source.file_like).fobj)  # type: ignore[no-untyped-call,arg-type]
+                finish(ImageOpener(self.source.file_like).fobj)  # type: ignore[arg-type]
             self._unverified = False

@@ -12,6 +12,7 @@ from streampca.boxes import Box
 from streampca.errors import DataError
 from streampca.formats.base import Array, Header, allocate
 from streampca.formats.geometry import same_geometry
+from streampca.formats.stored_chunks import StoredChunks
 from streampca.model import Coordinate
 
 
@@ -69,6 +70,18 @@ class Stack(Array):
                 target[...] = values
             frame.verify()  # now, while a compressed frame's stream is still where the read left it
         return out
+
+    def stored_chunks(self) -> StoredChunks | None:
+        frames, shape = [frame.stored_chunks() for frame in self._frames], self.header.shape
+        if not any(frames):
+            return None
+        # As boxes, since the files need not be chunked alike.
+        complete = StoredChunks(shape[1:], shape[1:], np.zeros((1, len(shape) - 1), np.int64))
+        starts, stops = [], []
+        for time, stored in enumerate(frame or complete for frame in frames):
+            starts.append(np.insert(stored.corners(stored.positions), 0, time, axis=1))
+            stops.append(np.insert(stored.corners(stored.positions + 1), 0, time + 1, axis=1))
+        return StoredChunks.covering(shape, np.concatenate(starts), np.concatenate(stops))
 
     def coordinate(self, axis: int) -> Coordinate | None:
         return self._frames[0].coordinate(axis - 1) if axis else None

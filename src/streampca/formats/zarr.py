@@ -126,7 +126,7 @@ class _ZarrTree(Tree):
         with self._parsing(node):
             array = ZarrArray(self.store, node, self.describe(variable.path), self.dataset_name(variable.path) or None)
         # We write every chunk, so in our own stores one that is absent does not stand for the fill value.
-        if "streampca" in (self.group_attrs(posixpath.dirname(variable.path)) or {}) and array.stored(0) is not None:
+        if "streampca" in (self.group_attrs(posixpath.dirname(variable.path)) or {}) and array.stored_chunks():
             raise DataError(
                 f"{array.header.name} has lost some of its chunks. Restore it from a copy, or make it again"
             )

@@ -11,24 +11,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import Box
 from streampca.errors import DataError
-from streampca.formats.base import Array
+from streampca.formats.base import MAX_POSITIONS, Array
 from streampca.formats.chunks import (
-    MAX_POSITIONS,
     Chunk,
     Position,
     as_positions,
     assemble,
-    count_stored,
     product,
     read_through_library,
 )
 from streampca.formats.codecs import Codecs
 from streampca.formats.files import explained
+from streampca.formats.stored_chunks import StoredChunks
 from streampca.formats.stores import Store
 from streampca.formats.zarr_metadata import Node, storage_of
 from streampca.formats.zarr_shards import RUN_BYTES, Shards
@@ -70,14 +68,14 @@ class ZarrArray(Array):
             self._check_still_there()
         return out
 
-    def stored(self, axis: int) -> NDArray[np.int64] | None:
+    def stored_chunks(self) -> StoredChunks | None:
         found = array.array("q")
         if shards := self._shards(self.header.name):
             for positions in shards.stored(self._stored_files()):
                 found.frombytes(positions.tobytes())
         else:
             found.extend(itertools.chain.from_iterable(self._stored_files()))
-        return count_stored(self.header, self.layout, as_positions(found, self.layout), axis)
+        return StoredChunks.regular(self.layout.shape, self.layout.chunk, as_positions(found, self.layout))
 
     def stamp(self) -> str | None:
         files = self.store.files(self.path, versions=True)

@@ -1,11 +1,14 @@
-"""Time points that have no stored chunk, which a library would silently read as the fill value."""
+"""Time points that lack all their chunks, or some, which a library would silently read as the fill value."""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.boxes import Box
 from streampca.errors import DataError
+from streampca.formats.lost_chunks import find_written
+from streampca.formats.stored_chunks import Indices, StoredChunks
 from streampca.source.axes import ask_for_time
 from streampca.source.selection import View, as_range
 
@@ -17,54 +20,57 @@ _FILL = "--unwritten fill if they do hold the fill value"
 
 def written_times(view: View, time: int | None, *, may_skip: bool, averages: bool) -> NDArray[np.bool_] | None:
     """Which time points are stored, or None if all are. Raises unless the others may be skipped."""
-    header = view.header
-    for axis in range(len(header.shape)) if time is None else (time,):
-        if (counts := view.array.stored(view.kept[axis])) is None:
-            break
-        stored = _points(view, axis, counts > 0)
-        if stored.all():
+    header, selected = view.header, [as_range(pick) for pick in view.picks]
+    if (stored := view.array.stored_chunks()) is None:
+        return None
+    for axis in view.kept if time is None else (view.kept[time],):
+        written, points = find_written(view.array, stored, axis, selected), selected[axis]
+        starts, stops = _stretches(stored, axis, written.times, points)
+        if not (unwritten := len(points) - int((stops - starts).sum())):
             continue
-        if not stored.any():
+        if unwritten == len(points) and not written.lost:
             raise DataError(
                 f"{header.name} has the shape {header.shape}, but none of it is stored: wait until it has been "
                 "written, or give --unwritten fill to read it as its fill value"
             )
         if time is None:
             raise ask_for_time(header, "matters because parts of it are unwritten (or give --unwritten fill)")
-        if averages or not may_skip:
+        is_long = len(points) > _MOST_POINTS
+        cannot_skip = averages or is_long or unwritten == len(points)
+        if cannot_skip or not may_skip:
+            first = np.r_[0, stops][np.argmax(np.r_[0, stops] != np.r_[starts, len(points)])]
+            other = ", or --select the part that is written" * is_long
             raise DataError(
-                f"{header.name}: {len(stored) - np.count_nonzero(stored):,} of {len(stored):,} time points are "
-                f"unwritten, the first being {stored.argmin()}. Give {_FILL}"
-                + ("" if averages else ", or --unwritten skip to leave them out")
+                f"{header.name}: {unwritten:,} of {len(points):,} time points are unwritten, the first being {first}"
+                f"{_restore_or_give(written.lost)} {_FILL}"
+                + (other if cannot_skip else ", or --unwritten skip to leave them out")
             )
-        return stored
+        lengths = np.diff(np.column_stack([starts, stops]).ravel(), prepend=0, append=len(points))
+        return np.repeat(np.resize([False, True], len(lengths)), lengths)
     return None
 
 
-def _points(view: View, axis: int, chunks: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The flags of the array's `chunks`, for each selected point; or one flag, if they are all the same."""
-    pick, step = as_range(view.picks[view.kept[axis]]), view.array.header.chunks[view.kept[axis]]
-    first, last = pick[0] // step, pick[-1] // step
-    chunks = chunks[first : last + 1]
-    if chunks.all() or not chunks.any():
-        return chunks[:1]
-    if pick[-1] - pick[0] >= _MOST_POINTS:
-        raise DataError(
-            f"{view.header.name} has the shape {view.header.shape}, but there are unwritten points along axis {axis}, "
-            f"the first being {max(pick[0], (first + int(chunks.argmin())) * step):,}. Give {_FILL}, or --select "
-            "the part that is written"
-        )
-    edges = np.clip(np.arange(first, last + 2) * step, pick[0], pick[-1] + 1)
-    return chunks.repeat(np.diff(edges))[:: pick.step]
+def _stretches(stored: StoredChunks, axis: int, positions: Indices, points: range) -> tuple[Indices, Indices]:
+    """Where the chunks at `positions` along `axis` start and stop, counted among the selected `points`."""
+    edges = stored.start(axis, np.stack([positions, positions + 1]))
+    starts, stops = np.clip(-((points.start - edges) // points.step), 0, len(points))
+    return starts, stops
+
+
+def _restore_or_give(lost: Box | None) -> str:
+    if lost is None:
+        return ". Give"
+    place = ", ".join(f"{part.start}:{part.stop}" for part in lost)
+    return f": the chunk at [{place}] is absent, though those around it hold data. Restore it, or give"
 
 
 def check_worth_filling(view: View, time: int | None) -> None:
     """A header can claim any size, and a pass over petabytes of its fill value would never end."""
-    header = view.header
-    if math.prod(header.shape) * header.dtype.itemsize < _VAST_BYTES:
+    header, axis = view.header, view.kept[time or 0]
+    if math.prod(header.shape) * header.dtype.itemsize < _VAST_BYTES or (stored := view.array.stored_chunks()) is None:
         return
-    counts = view.array.stored(view.kept[time or 0])
-    if counts is not None and np.count_nonzero(counts) < _LEAST_SHARE * len(counts):
+    starts, stops = _stretches(stored, axis, np.unique(stored.positions[:, axis]), range(stored.shape[axis]))
+    if (stops - starts).sum() < _LEAST_SHARE * stored.shape[axis]:
         raise DataError(
             f"{header.name}: its header claims the shape {header.shape}, but hardly any of that is stored. "
             "Resize it, or --select the part that is written"

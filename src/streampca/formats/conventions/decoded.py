@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from streampca.boxes import Box, Grid, grow, whole, within
 from streampca.errors import DataError
-from streampca.formats.base import Array
-from streampca.formats.chunks import MAX_POSITIONS
+from streampca.formats.base import MAX_POSITIONS, Array
 from streampca.formats.conventions.tree import plain
+from streampca.formats.stored_chunks import StoredChunks
 from streampca.model import Coordinate
 
 _TILE_ELEMENTS = 1 << 16  # stays in cache through all the steps
@@ -105,8 +105,8 @@ class Decoded(Array):
             self.scaling.apply(out[within(part, box)], part)
         return out
 
-    def stored(self, axis: int) -> NDArray[np.int64] | None:
-        return self.raw.stored(axis)
+    def stored_chunks(self) -> StoredChunks | None:
+        return self.raw.stored_chunks()
 
     def coordinate(self, axis: int) -> Coordinate | None:
         return self.labels[axis]() if axis in self.labels and self.header.shape[axis] <= MAX_POSITIONS else None

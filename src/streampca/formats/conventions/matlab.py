@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import Box
 from streampca.formats.base import Array
 from streampca.formats.conventions.tree import Variable, text
+from streampca.formats.stored_chunks import StoredChunks
 
 _NUMERIC = {"double", "single", "logical", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
 
@@ -43,8 +43,9 @@ class Reversed(Array):
         self.raw.read(box[::-1], out.T)
         return out
 
-    def stored(self, axis: int) -> NDArray[np.int64] | None:
-        return self.raw.stored(len(self.header.shape) - 1 - axis)
+    def stored_chunks(self) -> StoredChunks | None:
+        stored = self.raw.stored_chunks()
+        return stored and stored.transposed()
 
     def stamp(self) -> str | None:
         return self.raw.stamp()
