@@ -131,7 +131,7 @@ def test_a_copy_or_a_link_is_skipped_and_reported(duplicate, caplog):
 def test_a_copy_is_read_in_full_only_once(monkeypatch):
     fit(write("a.npy", VALUES))
     update("m.zarr", write("b.zarr", VALUES))
-    monkeypatch.setattr(recognition, "total_of", lambda *_: pytest.fail("read again"))
+    monkeypatch.setattr(recognition, "totals_of", lambda *_: pytest.fail("read again"))
     assert not update("m.zarr").changed
 
 
@@ -139,6 +139,17 @@ def test_a_near_copy_is_new_data():
     fit(write("a.npy", LONG))
     update("m.zarr", [write("b.npy", near := changed_between_samples(LONG)), write("c.npy", near[:20_000] * 1)])
     assert_holds(np.vstack([LONG, near]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("place", "factor"), [(np.s_[2000:4000, 3], -1), (np.s_[2048:4096], 2), (np.s_[2048:4096], 1024)]
+)
+def test_a_change_of_signs_or_exponents_is_seen(dtype, place, factor):
+    fit(write("a.npy", values := LONG.astype(dtype)))
+    values[place] *= factor
+    assert update("m.zarr", write("b.npy", values)).new_samples == len(values)
+    refused("rewritten", write("a.npy", values))
 
 
 @pytest.mark.parametrize("lengths", [(80, 80), (60, 80), (80, 60), (60, 70, 80, 65)])

@@ -1,22 +1,22 @@
 """Which parts of some files a model has yet to take in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from streampca.fitting import record
-from streampca.fitting.coverage import along, before, uncovered
+from streampca.fitting.coverage import before, uncovered
 from streampca.fitting.ledger import Ledger
+from streampca.fitting.prefixes import Candidate, find_prefixes
 from streampca.fitting.readiness import ready_length, waiting
-from streampca.fitting.recognition import outline
 from streampca.formats import Array
 from streampca.model import Picks
 from streampca.source.axes import resolve_axes
 from streampca.source.inputs import Source, locations
 from streampca.source.run import Run, open_run
-from streampca.source.selection import View, as_range, picks_of
+from streampca.source.selection import View, picks_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _File:
     array: Array
     stamp: str | None
@@ -58,9 +58,14 @@ def new_runs(source: Source, ledger: Ledger) -> list[Run]:
         with waiting(watch, settled=still):
             file = _File.of(array, stamp, still, source)
             files += [file] if arrivals.may_have_more(file) else []
+    lengths = {}
     for file in files:  # only now, when the record has followed every file that has moved
         with waiting(watch, settled=file.still):
-            arrivals.take(file)
+            lengths[file] = arrivals.ready_length(file)
+    arrivals.compare(lengths)
+    for file, length in lengths.items():
+        with waiting(watch, settled=file.still):
+            arrivals.take(file, length)
     return arrivals.runs
 
 
@@ -68,12 +73,15 @@ class _Arrivals:
     def __init__(self, source: Source, ledger: Ledger) -> None:
         self.runs: list[Run] = []
         self._source, self._ledger = source, ledger
-        self._by_opening: dict[object, list[Run]] = {}
+        self._candidates: dict[_File, Candidate] = {}
+        self._taken_whole: dict[Candidate, _File] = {}
+        self._taken_start: dict[Candidate, _File] = {}
+        """For the values that a candidate stands for, an arrival that was taken and is them, or starts with them."""
 
     def may_have_more(self, file: _File) -> bool:
         """Also checks the file against the record, and brings that up to date."""
         ledger, array = self._ledger, file.array
-        own = ledger.own(array)
+        own = ledger.own(array, file.stamp)
         has_more = bool(file.without([ledger.inputs[number].picks for number in own]))
         ledger.verify(own, array, file.stamp, thoroughly=not has_more)
         if not has_more:
@@ -85,11 +93,20 @@ class _Arrivals:
             ledger.tell_copy(file.name, original)
         return original is None
 
-    def take(self, file: _File) -> None:
+    def compare(self, lengths: Mapping[_File, int]) -> None:
+        """Find which files, up to their ready `lengths`, are the start of one another or of a recorded one."""
+        self._ledger.find_originals([(file.array, length) for file, length in lengths.items()])
+        for file, length in lengths.items():
+            if length and (picks := before(file.picks, file.time, length)):
+                self._candidates[file] = Candidate(file.array, picks, file.time)
+        find_prefixes(self._candidates.values(), self._ledger.recognizer)
+
+    def take(self, file: _File, length: int) -> None:
         """Add a run for each stretch of time that is ready, and is neither in the record nor in another arrival."""
-        source, ledger, length = self._source, self._ledger, self._ready_length(file)
-        taken = [ledger.inputs[number] for number in ledger.own(file.array)]
-        copied = [(ledger.inputs[number], part) for number, part in ledger.copied_by(file.array, length)]
+        source, ledger = self._source, self._ledger
+        own = ledger.own(file.array, file.stamp)
+        taken = [ledger.inputs[number] for number in own]
+        copied = [(ledger.inputs[number], part) for number, part in ledger.copied_by(file.array, length, own)]
         fresh = file.without([segment.picks for segment in taken] + [part for _, part in copied])
         ready = [part for picks in fresh if (part := before(picks, file.time, length))] if length else []
         if ready != fresh and file.still:
@@ -102,7 +119,7 @@ class _Arrivals:
         ]
         grows = file.time_is_sample and not any(reading.per_run for reading in readings)
         originals = [segment.files[0] for segment, _ in copied]
-        parts = [part for picks in ready if (part := self._less_twins(file, picks, originals))]
+        parts = self._less_twins(file, ready, originals) if ready else []
         if originals:
             ledger.tell_copy(file.name, originals[0])
             if ready == fresh and not parts:
@@ -111,17 +128,20 @@ class _Arrivals:
             return
         if not grows and parts not in ([], [file.picks]):
             raise record.cannot_grow(file.name, file.time_is_sample)
-        for picks in parts:
-            run = open_run(View(file.array, picks), source.reading, source.model)
-            self._by_opening.setdefault(self._opening(file, picks), []).append(run)
-            self.runs.append(run)
+        self.runs += [open_run(View(file.array, picks), source.reading, source.model) for picks in parts]
+        if parts:
+            candidate = self._candidates[file]
+            for prefix in candidate.prefixes:
+                self._taken_start.setdefault(prefix, file)
+                if prefix.count == candidate.count:
+                    self._taken_whole.setdefault(prefix, file)
 
-    def _ready_length(self, file: _File) -> int:
+    def ready_length(self, file: _File) -> int:
         """In time points. A file without time counts as one."""
         if file.time is None:
             return int(file.still)
         # A new file that has all its chunks is taken as `fit` would take it, blank time points included.
-        is_whole = not self._ledger.own(file.array) and file.array.stored(file.time) is None
+        is_whole = not self._ledger.own(file.array, file.stamp) and file.array.stored(file.time) is None
         if not self._ledger.watch and (is_whole or self._source.reading.unwritten == "fill"):
             return file.array.header.shape[file.time]
         return ready_length(file.array, file.time, still=file.still)
@@ -132,19 +152,14 @@ class _Arrivals:
             f"if they are data, update with --unwritten fill{' and without --watch' * bool(self._ledger.watch)}"
         )
 
-    def _opening(self, file: _File, picks: Picks) -> object:
-        """The same for all parts of files that start alike, however long they are."""
-        header, time = file.array.header, file.time
-        first = picks if time is None else along(picks, time, as_range(picks[time])[:1])
-        return header.dtype, outline(header.shape, time), first, self._ledger.recognizer.opening(file.array, first)
-
-    def _less_twins(self, file: _File, picks: Picks, originals: list[str]) -> Picks | None:
-        """`picks`, less the start that it shares with other arrivals. Those are added to `originals`."""
-        axis = file.time or 0
-        for twin in self._by_opening.get(self._opening(file, picks), ()):
-            common = before(picks, file.time, as_range(twin.view.picks[axis])[-1] + 1)
-            if common and self._ledger.recognizer.agree(file.array, twin.view.array, common):
-                originals += locations([twin.view.array])
-                rest = uncovered(picks, [common], axis)
-                return self._less_twins(file, rest[0], originals) if rest else None
-        return picks
+    def _less_twins(self, file: _File, ready: list[Picks], originals: list[str]) -> list[Picks]:
+        """`ready`, less the start that the file shares with an earlier arrival, which is added to `originals`."""
+        candidate = self._candidates[file]
+        if candidate.error:
+            raise candidate.error
+        for prefix in reversed(candidate.prefixes):
+            if twin := (self._taken_start if prefix.count == candidate.count else self._taken_whole).get(prefix):
+                left = [rest for picks in ready for rest in uncovered(picks, [prefix.picks], file.time or 0) or ()]
+                originals += locations([twin.array]) * (left != ready)
+                return left
+        return ready

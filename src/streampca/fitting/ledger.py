@@ -2,19 +2,29 @@
 
 import functools
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from streampca.engine.fold import Engine
+from streampca.errors import DataError
 from streampca.fitting import record
+from streampca.fitting.prefixes import cut_short
 from streampca.fitting.readiness import Watch
-from streampca.fitting.recognition import Recognizer, fits_in
+from streampca.fitting.recognition import Recognizer, fits_in, has_outline, opening_in
+from streampca.fitting.reused_paths import contested, first_point, histories
+from streampca.fitting.segment_index import SegmentIndex
 from streampca.formats import Array
-from streampca.model import Fitted, Picks
-from streampca.source.selection import as_range
+from streampca.model import Fitted, Picks, Segment
+from streampca.model.segment import HASH_VERSION
 
 _SAMPLED_SEGMENTS = 8
 """Of a file that has grown in more steps than this, only so many are sampled, so that watching does not slow down."""
+
+
+_CONFIRMED = f" hash {HASH_VERSION}"
+"""Ends the state of a copy that the present checksum has found."""
 
 
 def _copy_entry(array: Array, stamp: str | None, select: str | None) -> tuple[str, str]:
@@ -22,25 +32,70 @@ def _copy_entry(array: Array, stamp: str | None, select: str | None) -> tuple[st
     return f"{header.location} {header.dataset} {select}", f"{stamp} {header.shape}"
 
 
+def _place(segment: Segment) -> object:
+    return segment.frames or segment.location, segment.dataset
+
+
 class Ledger:
+    """Segments are known by their numbers in `inputs`. A history lists those of one array, in order of time."""
+
     def __init__(self, fitted: Fitted | None, engine: Engine, watch: Watch | None) -> None:
         self.inputs = list(fitted.inputs if fitted else ())
         self.copies = dict(fitted.copies if fitted else {})
         self.recognizer, self.watch = Recognizer(engine), watch
-        self._index()
+        self.contested = contested(self.inputs)
+        """The segments from paths at which there was more than one array."""
+        self._at: defaultdict[object, list[int]] = defaultdict(list)
+        for number, segment in enumerate(self.inputs):
+            if segment.location:
+                self._at[_place(segment)].append(number)
+        self._histories = [history for numbers in self._at.values() for history in self._as_histories(numbers)]
+        self._longer: defaultdict[Array, list[list[list[int]]]] = defaultdict(list)
 
-    def _index(self) -> None:
-        """For each array in the record, the numbers of its segments, in the order of time."""
+    def _as_histories(self, numbers: list[int]) -> list[list[int]]:
+        if self.contested.isdisjoint(numbers):
+            return [sorted(numbers, key=lambda number: first_point(self.inputs[number]))]
+        return histories(self.inputs, numbers)
 
-        def start(number: int) -> int:
+    def _indexed(self, histories: Sequence[list[int]]) -> SegmentIndex[list[int]]:
+        index: SegmentIndex[list[int]] = SegmentIndex(self.recognizer)
+        for history in histories:
+            index.add(self.inputs[history[0]], history)
+        return index
+
+    @functools.cached_property
+    def _index(self) -> SegmentIndex[list[int]]:
+        """Of arrays with equal values one is enough, if possible one that is still there."""
+
+        def content(number: int) -> object:
+            each = self.inputs[number]
+            return (each.dtype, each.shape, each.picks, each.total) if each.hash_version == HASH_VERSION else number
+
+        distinct: dict[object, list[int]] = {}
+        for history in sorted(self._histories, key=lambda history: history[0] in self._lost):
+            distinct.setdefault(tuple(map(content, history)), history)
+        return self._indexed(list(distinct.values()))
+
+    @functools.cached_property
+    def _lost(self) -> set[int]:
+        """The segments whose files are gone, or have given way to other data that the model has."""
+
+        def is_lost(number: int) -> bool:
             segment = self.inputs[number]
-            return as_range(segment.picks[segment.time or 0]).start
+            if any(map(record.is_gone, segment.files)):
+                return True
+            if number not in self.contested:
+                return False
+            original = self.recognizer.original(segment)
+            with suppress(DataError):
+                return original is None or not self._is_in(segment, original, original.stamp())
+            return False
 
-        self._arrays: dict[object, list[int]] = {}
-        for number in sorted(range(len(self.inputs)), key=start):
-            segment = self.inputs[number]
-            place = (segment.location, segment.dataset) if segment.location and not segment.frames else number
-            self._arrays.setdefault(place, []).append(number)
+        return set(filter(is_lost, range(len(self.inputs))))
+
+    @functools.cached_property
+    def _lost_index(self) -> SegmentIndex[list[int]]:
+        return self._indexed([history for history in self._histories if not self._lost.isdisjoint(history)])
 
     def noted_in(self, fitted: Fitted) -> Fitted:
         """The same object if there was nothing to note."""
@@ -58,20 +113,47 @@ class Ledger:
         """So that it is not read again while it stays as it is."""
         if stamp:
             key, state = _copy_entry(array, stamp, select)
-            self.copies[key] = (state, original)
+            self.copies[key] = (state + _CONFIRMED, original)
 
     def original_of(self, array: Array, stamp: str | None, select: str | None) -> str | None:
         """What `array` was found to be a copy of, if it is still as it was then."""
         key, state = _copy_entry(array, stamp, select)
         state_then, original = self.copies.get(key, (None, ""))
-        return original if state_then == state else None
+        if state_then == state and not record.is_gone(original):  # found by the weak checksum: to be compared again
+            del self.copies[key]
+            return None
+        return original if state_then in (state, state + _CONFIRMED) else None
 
-    def own(self, array: Array) -> list[int]:
-        """The numbers of the segments that came from this very place."""
-        own = self._arrays.get((array.header.location, array.header.dataset), [])
+    def own(self, array: Array, stamp: str | None) -> list[int]:
+        """The numbers of the segments that came from this very array."""
+        own = self._at.get((array.header.location, array.header.dataset), [])
+        if not self.contested.isdisjoint(own):
+            return self.still_in(own, array, stamp)
         if not all(fits_in(self.inputs[number], array) for number in own):
             raise record.rewritten(array.header.name)
-        return own
+        return list(own)
+
+    def still_in(self, numbers: Sequence[int], array: Array, stamp: str | None) -> list[int]:
+        """Those of the segments from a contested path that `array`, which is there now, holds.
+
+        If it holds none it is one more array at that path, unless it starts like one of them.
+        """
+        held = [number for number in numbers if self._is_in(self.inputs[number], array, stamp)]
+        if not held and any(self._starts_like(self.inputs[number], array) for number in numbers):
+            raise record.rewritten(array.header.name)
+        return held
+
+    def _is_in(self, segment: Segment, array: Array, stamp: str | None) -> bool:
+        is_untouched = stamp is not None and stamp == segment.stamp
+        return self.recognizer.looks_like(segment, array) if is_untouched else self.recognizer.holds(segment, array)
+
+    def _starts_like(self, segment: Segment, array: Array) -> bool:
+        if not has_outline(segment, array):
+            return False
+        if not segment.opening:
+            return any(segment.samples) and self.recognizer.looks_like(segment, array)
+        opening = opening_in(array, segment)
+        return any(opening) and opening == segment.opening[: len(opening)]
 
     def verify(self, numbers: Sequence[int], array: Array, stamp: str | None, *, thoroughly: bool) -> None:
         """Refuse an array that has been touched and no longer holds these segments."""
@@ -84,31 +166,55 @@ class Ledger:
         if not intact:
             raise record.rewritten(array.header.name)
         for number in touched if stamp else ():
-            self.inputs[number] = replace(self.inputs[number], stamp=stamp)
+            segment = self.recognizer.upgraded(self.inputs[number], array) if thoroughly else self.inputs[number]
+            self.inputs[number] = replace(segment, stamp=stamp)
 
-    def copied_by(self, array: Array, length: int) -> Iterator[tuple[int, Picks]]:
-        """The segments of other arrays that `array` holds too, each with the part of it that is held.
+    def find_originals(self, arrays: Sequence[tuple[Array, int]]) -> None:
+        """Prepare `copied_by` for arrays with so many written time points, which may be copies cut short."""
+        for family in self._index.families.values():
+            alike = [(array, length) for array, length in arrays if has_outline(family.model, array)]
+            for array, longer in cut_short(family, alike, self._original_of_history, self.recognizer).items():
+                self._longer[array].append(longer)
+
+    def _original_of_history(self, history: list[int]) -> Array | None:
+        """Where it is now, which may not be where it was when it was indexed."""
+        return self.recognizer.original(self.inputs[history[0]])
+
+    def histories_in(self, array: Array) -> Iterator[list[int]]:
+        """Those whose first segments have checksums that `array` has too."""
+        return self._index.held_by(array)
+
+    def copied_by(self, array: Array, length: int, own: Sequence[int]) -> Iterator[tuple[int, Picks]]:
+        """The segments, besides its `own`, that `array` holds too, each with the part of it that is held.
 
         Only the first `length` time points of `array` are known to have been written.
         """
-        own = (array.header.location, array.header.dataset)
-        for place, numbers in self._arrays.items():
-            for number in numbers if place != own else ():
-                segment = self.inputs[number]
-                whole = self.recognizer.holds(segment, array)
-                part = segment.picks if whole else self.recognizer.start_held(segment, array, length)
-                if part is None:
-                    break  # a later segment that agrees, a blank frame for instance, would be a coincidence
-                yield number, part
+        skipped = set(own)
+        for history in self._index.held_by(array, known=[self.inputs[number] for number in own]):
+            yield from self._held(history, array, length, skipped)
+        for longer in self._longer.get(array, ()):  # they all start with the same values, so one is enough
+            yield from next(filter(None, (list(self._held(each, array, length, skipped)) for each in longer)), ())
+
+    def _held(self, history: list[int], array: Array, length: int, skipped: set[int]) -> Iterator[tuple[int, Picks]]:
+        for number in (number for number in history if number not in skipped):
+            segment = self.inputs[number]
+            part = segment.picks if self.is_copy(number, array) else self.recognizer.start_held(segment, array, length)
+            if part is None:
+                break  # a later segment that agrees, a blank frame for instance, would be a coincidence
+            yield number, part
+
+    def is_copy(self, number: int, array: Array) -> bool:
+        """Whether `array` holds all of a segment. An old entry gets the present hashes if they were taken for this."""
+        segment, recognizer = self.inputs[number], self.recognizer
+        if segment.hash_version != HASH_VERSION and recognizer.holds(segment, array):
+            self.inputs[number] = segment = recognizer.upgraded(segment, recognizer.intact_original(segment) or array)
+        return recognizer.holds(segment, array)
 
     def follow_moves(self, array: Array, stamp: str | None) -> None:
         """The record follows those of its files that are gone, and that `array` holds."""
-        if self._has_lost_files:
-            self.follow([number for number, _ in self.copied_by(array, length=0)], array, stamp)
-
-    @functools.cached_property
-    def _has_lost_files(self) -> bool:
-        return any(record.is_gone(file) for segment in self.inputs for file in segment.files)
+        for history in self._lost_index.held_by(array):
+            if not self._lost.isdisjoint(history):
+                self.follow([number for number, _ in self._held(history, array, 0, set())], array, stamp)
 
     def follow_frames(self, copies: Mapping[str, str]) -> None:
         """Frames that are gone live on in their `copies`."""
@@ -116,12 +222,14 @@ class Ledger:
             frames = tuple(copies[f] if f in copies and record.is_gone(f) else f for f in segment.frames)
             if frames != segment.frames:
                 self.inputs[number] = replace(segment, location=frames[0], frames=frames)
+                self._at[_place(segment)].remove(number)
+                self._at[_place(self.inputs[number])].append(number)
 
     def follow(self, numbers: Sequence[int], array: Array, stamp: str | None, frames: tuple[str, ...] = ()) -> None:
         """Those of the segments whose files are gone have moved to `array`, which holds them."""
         header = array.header
-        moved = [n for n in numbers if any(map(record.is_gone, self.inputs[n].files))]
-        for number in moved:
+        for number in filter(self._lost.__contains__, numbers):
+            self._at[_place(self.inputs[number])].remove(number)
             self.tell(f"{header.name} holds a copy of {self.inputs[number].name}, which is gone: recorded in its place")
             self.inputs[number] = replace(
                 self.inputs[number],
@@ -131,5 +239,6 @@ class Ledger:
                 frames=frames,
                 stamp=stamp,
             )
-        if moved:
-            self._index()
+            self._at[_place(self.inputs[number])].append(number)
+            self._lost.discard(number)
+            self.contested.discard(number)

@@ -2,16 +2,19 @@
 
 import itertools
 import os
+from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 
 from streampca import formats
-from streampca.errors import DataError
 from streampca.fitting import record
 from streampca.fitting.ledger import Ledger
+from streampca.fitting.mirrors import Mirrors
 from streampca.fitting.readiness import waiting
+from streampca.fitting.recognition import fits_in, sample_shape
 from streampca.formats import Array
-from streampca.source.inputs import Source, locations, open_paths
+from streampca.formats.remote import is_url
+from streampca.model import Segment
+from streampca.source.inputs import Source, locations
 from streampca.source.run import Run
 from streampca.source.selection import picks_of
 
@@ -23,9 +26,7 @@ def new_runs(source: Source, ledger: Ledger) -> list[Run]:
         return list(source.runs)
     frames = dict(zip(places, source.arrays, strict=True))
     moving = {frame for frame in source.arrays if watch and not watch.is_still(frame.header, frame.stamp())}
-    _verify(frames, moving, ledger)
-
-    known = {place for segment in ledger.inputs for place in segment.frames}
+    known = _known_frames(frames, moving, ledger)
     unknown = [frame for place, frame in frames.items() if place not in known]
     new = _less_recorded(_less_known_copies(unknown, ledger), ledger)
     if moving.intersection(new):
@@ -38,22 +39,49 @@ def new_runs(source: Source, ledger: Ledger) -> list[Run]:
     return [run]
 
 
-def _verify(frames: Mapping[str, Array], moving: set[Array], ledger: Ledger) -> None:
+def _known_frames(frames: Mapping[str, Array], moving: set[Array], ledger: Ledger) -> set[str]:
+    """The recorded frames, less those whose paths now hold other data. Checks the recorded stacks among `frames`."""
+    known: set[str] = set()
+    by_frames = defaultdict(list)
     for number, segment in enumerate(ledger.inputs):
         if segment.frames and all(place in frames for place in segment.frames):
-            own = [frames[place] for place in segment.frames]
-            with waiting(ledger.watch, settled=moving.isdisjoint(own)):
-                stack = formats.stack(own)
-                ledger.verify([number], stack, stack.stamp(), thoroughly=True)
+            by_frames[segment.frames].append(number)
+        elif number not in ledger.contested or not any(map(record.is_gone, segment.frames)):
+            known.update(segment.frames)
+    for places, numbers in by_frames.items():
+        own, count = [frames[place] for place in places], len(places)
+        with waiting(ledger.watch, settled=moving.isdisjoint(own)):
+            stack = formats.stack(own)
+            held = numbers if ledger.contested.isdisjoint(numbers) else ledger.still_in(numbers, stack, stack.stamp())
+            ledger.verify(held, stack, stack.stamp(), thoroughly=True)
+            if not held:
+                count = max(_left_over(ledger.inputs[number], stack, ledger) for number in numbers)
+        known.update(places[len(places) - count :])
+    return known
+
+
+def _left_over(segment: Segment, stack: Array, ledger: Ledger) -> int:
+    """How many of a stack's last frames are still there, now that a shorter one has been written over it."""
+    if not fits_in(segment, stack) or any(map(is_url, segment.frames)):
+        return 0
+    written = os.path.getmtime(segment.frames[0])
+    older = len(list(itertools.takewhile(lambda frame: os.path.getmtime(frame) < written, reversed(segment.frames))))
+    ends_alike = ledger.recognizer.sample(stack, segment.picks, -1, segment.hash_version) == segment.samples[-1]
+    if ends_alike and segment.samples[-1] and not older:  # some are left, and nothing says how many
+        raise record.rewritten(stack.header.name)
+    # The last sampled block can tell only if it lies within the older frames.
+    return older if ends_alike or sample_shape(segment.picks)[0] > older else 0
 
 
 def _less_recorded(frames: list[Array], ledger: Ledger) -> list[Array]:
     """Less the stacks in the record, copied or moved whole. One may start where a folder does, or after another."""
     new: list[Array] = []
     position, folder = 0, None
+    longest = max((len(segment.frames) for segment in ledger.inputs), default=0)
     while position < len(frames):
         frame = frames[position]
-        count = 0 if _folder(frame) == folder else _recorded_count(frames[position:], ledger)
+        may_start = longest and _folder(frame) != folder
+        count = _recorded_count(frames[position : position + longest], ledger) if may_start else 0
         new += [] if count else [frame]
         position, folder = position + (count or 1), None if count else _folder(frame)
     return new
@@ -61,13 +89,16 @@ def _less_recorded(frames: list[Array], ledger: Ledger) -> list[Array]:
 
 def _recorded_count(frames: list[Array], ledger: Ledger) -> int:
     """How many of the first frames are one stack in the record."""
-    stacks: dict[int, Array] = {}
-    for number, segment in enumerate(ledger.inputs):
-        if not 0 < (count := len(segment.frames)) <= len(frames):
+    alike = list(itertools.takewhile(lambda frame: frame.header.dtype == frames[0].header.dtype, frames))
+    stacks = {len(each): formats.stack(each) for each in (alike, frames)}  # later frames may widen a stack's dtype
+    found = [history for stack in stacks.values() for history in ledger.histories_in(stack)]
+    for number in (number for history in found for number in history):
+        if not 0 < (count := len(ledger.inputs[number].frames)) <= len(frames):
             continue
         head = frames[:count]
-        stack = stacks.get(count) or stacks.setdefault(count, formats.stack(head))
-        if ledger.recognizer.holds(segment, stack):
+        stack = stacks.get(count) or formats.stack(head)
+        if ledger.is_copy(number, stack):
+            segment = ledger.inputs[number]
             ledger.follow([number], stack, stack.stamp(), locations(head))
             if ledger.inputs[number] is segment:
                 ledger.tell_copy(stack.header.name, segment.name)
@@ -80,25 +111,16 @@ def _recorded_count(frames: list[Array], ledger: Ledger) -> int:
 def _less_namesakes(frames: list[Array], known: set[str], source: Source, ledger: Ledger) -> list[Array]:
     """Less the frames that equal those of the same name in another folder, as a mirror's do."""
     new: list[Array] = []
-    known, folders = set(known), sorted(set(map(os.path.dirname, known)))
-
-    def is_copy(frame: Array, folder: str) -> bool:
-        original = os.path.join(folder, os.path.basename(_place(frame)))
-        with suppress(DataError):
-            other = open_paths([original], source.reading)[0] if original in known else None
-            if other and ledger.recognizer.are_equal(frame, other):
-                ledger.note_copy(frame, frame.stamp(), None, original)
-                return True
-        return False
-
+    mirrors = Mirrors(known, source, ledger.recognizer)
     for folder, group in itertools.groupby(frames, _folder):
         own = list(group)
-        if mirrored := next((other for other in folders if other != folder and is_copy(own[0], other)), None):
-            ledger.tell_copy(folder, mirrored)
-            own = [frame for frame in own if not is_copy(frame, mirrored)]
+        if originals := mirrors.originals_of(own):
+            ledger.tell_copy(folder, os.path.dirname(originals[own[0]]))
+        for frame, original in originals.items():
+            ledger.note_copy(frame, frame.stamp(), None, original)
+        own = [frame for frame in own if frame not in originals]
         new += own
-        known.update(locations(own))
-        folders.append(folder)
+        mirrors.add(locations(own))
     return new
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from streampca.model import Settings
 from streampca.numerics.moments import Moments
+from streampca.source.fingerprint import hashes_from
 from streampca.source.matrix import Matrix
 from streampca.source.tally import FEW, Tally
 from streampca.text import counted
@@ -91,8 +92,9 @@ def _differences_between_runs(matrix: Matrix, tally: Tally) -> Iterator[str]:
 
 def _twins(matrix: Matrix, tally: Tally) -> Iterator[str]:
     alike = collections.defaultdict(list)
-    for number, checksums in sorted(tally.checksums.arrays.items()):
-        alike[checksums.tobytes(), matrix.runs[number].shape].append(matrix.runs[number].header)
+    for number, shares in sorted(tally.checksums.arrays.items()):
+        run = matrix.runs[number]
+        alike[hashes_from(shares, run.view).total, run.shape, bool(run.header.location)].append(run.header)
     for headers in alike.values():
         if len(headers) > 1 and headers[0].location:
             yield f"{headers[0].name} and {headers[1].name} hold the same values, and both were counted"

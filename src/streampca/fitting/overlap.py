@@ -1,7 +1,6 @@
 """Whether models have data in common, which a merge would count twice."""
 
 import hashlib
-import os
 from collections import defaultdict
 from contextlib import suppress
 
@@ -9,9 +8,12 @@ import numpy as np
 
 from streampca.engine.fold import Engine
 from streampca.errors import DataError
-from streampca.fitting.coverage import shared_count
 from streampca.fitting.recognition import Recognizer, outline
+from streampca.fitting.reused_paths import PathIndex, may_share
+from streampca.fitting.snapshots import Snapshots
 from streampca.model import Fitted, Segment
+from streampca.model.segment import HASH_VERSION
+from streampca.source.fingerprint import SCHEMES
 from streampca.source.selection import as_range
 
 _BEYOND_CHANCE = 64
@@ -45,51 +47,59 @@ class Seen:
     def __init__(self, engine: Engine) -> None:
         self._recognizer = Recognizer(engine)
         self._marks: set[str] = set()
-        self._segments: defaultdict[object, list[Segment]] = defaultdict(list)
+        self._by_content: defaultdict[object, list[Segment]] = defaultdict(list)
+        self._by_path = PathIndex()
+        self._alike: defaultdict[object, Snapshots] = defaultdict(lambda: Snapshots(self._recognizer))
 
     def add(self, fitted: Fitted, name: str) -> None:
         """Refuse a model that shares data with an earlier one."""
         marks = {*fitted.marks, *_present_mark(fitted)}
-        keys = {segment: _keys(segment) for segment in fitted.inputs}
-        shared = next((segment.name for segment in fitted.inputs if self._has(segment, keys[segment])), None)
+        shared = next((segment.name for segment in fitted.inputs if self._has(segment)), None)
         if shared or not self._marks.isdisjoint(marks):
             raise DataError(
                 f"{name} shares {shared or 'batches of data'} with a model before it, which would count twice: "
                 "leave it out, and add its other inputs with update"
             )
         self._marks |= marks
-        for segment, own in keys.items():
-            for key in own:
-                self._segments[key].append(segment)
+        for segment in fitted.inputs:
+            self._by_content[_content(segment)].append(segment)
+            self._by_path.add(segment)
+            for key in {_start(segment), (_kind(segment), segment.hash_version)} - {None}:
+                self._alike[key].add(segment)
 
-    def _has(self, segment: Segment, keys: set[object]) -> bool:
-        alike = {other for key in keys for other in self._segments.get(key, ())}
-        return any(self._overlap(segment, other) for other in alike)
-
-    def _overlap(self, first: Segment, second: Segment) -> bool:
-        if first.total and _content(first) == _content(second):
+    def _has(self, segment: Segment) -> bool:
+        # Blank shares, whose checksum is 0, may well be equal.
+        equal = self._by_content.get(_content(segment), ()) if segment.total else ()
+        if any(not self._differ_after_all(segment, other) for other in equal):
             return True
-        if not _places(first).isdisjoint(_places(second)):
-            same_array = len(first.picks) == len(second.picks) and _places(first) == _places(second)
-            return not same_array or shared_count(first.picks, second.picks) > 0
-        # A copy that was made before its original had stopped growing. Only the longer one can show that.
-        shorter, longer = sorted((first, second), key=lambda segment: _content(segment)[2])
-        if _content(shorter)[2] != _content(longer)[2] and shorter.total and longer.location:
-            with suppress(DataError):
-                if (array := self._recognizer.original(longer)) and self._recognizer.holds(shorter, array):
-                    return shared_count(shorter.picks, longer.picks) > 0
+        if any(may_share(segment, other, self._recognizer) for other in self._by_path.rivals(segment)):
+            return True
+        # Hashes of different versions say nothing of each other, so all those segments count as starting alike.
+        keys = [_start(segment), *((_kind(segment), each) for each in SCHEMES if each != segment.hash_version)]
+        return any(self._alike[key].overlap(segment) for key in keys if key in self._alike)
+
+    def _differ_after_all(self, first: Segment, second: Segment) -> bool:
+        """Old checksums, which are weak, may be equal for files that are still there and are not."""
+        if first.hash_version == HASH_VERSION:
+            return False
+        if first.samples and second.samples and first.samples != second.samples:
+            return True
+        recognizer = self._recognizer
+        with suppress(DataError):
+            if (one := recognizer.intact_original(first)) and (other := recognizer.intact_original(second)):
+                return recognizer.total(one, first.picks) != recognizer.total(other, second.picks)
         return False
 
 
-def _content(segment: Segment) -> tuple[int, str, tuple[int, ...]]:
-    return segment.total, segment.dtype, tuple(len(as_range(pick)) for pick in segment.picks)
+def _content(segment: Segment) -> object:
+    return segment.hash_version, segment.total, segment.dtype, tuple(len(as_range(pick)) for pick in segment.picks)
 
 
-def _places(segment: Segment) -> set[object]:
-    return {(os.path.realpath(file), segment.dataset) for file in segment.files}
+def _kind(segment: Segment) -> object:
+    return segment.dtype, outline(segment.shape, segment.time)
 
 
-def _keys(segment: Segment) -> set[object]:
-    """Segments that overlap have one of these in common."""
-    opening = (segment.dtype, outline(segment.shape, segment.time), segment.samples[:1])
-    return {_content(segment), *[opening] * bool(segment.samples), *_places(segment)}
+def _start(segment: Segment) -> object:
+    """The same for a file and its copies, however long they are. None for an array in memory."""
+    first = segment.opening[:1] or segment.samples[:1]
+    return (_kind(segment), segment.hash_version, first) if first else None

@@ -1,39 +1,25 @@
 """Knowing data by its values, under any name: by a few sampled blocks first, and then by a checksum of them all."""
 
 import functools
+import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
 from streampca import formats
-from streampca.boxes import Box, Shape
+from streampca.boxes import Shape, overlap, shape_of, whole
 from streampca.engine.fold import Engine
-from streampca.engine.work import Sums
 from streampca.errors import DataError
 from streampca.fitting.coverage import before
+from streampca.fitting.totals import totals_of
 from streampca.formats import Array
 from streampca.model import Picks, Segment
-from streampca.numerics.worker import Worker
-from streampca.source.axes import Axes
-from streampca.source.fingerprint import checksum, first_hash, sample_boxes, sample_hashes
-from streampca.source.options import PLAIN
-from streampca.source.run import Run
+from streampca.model.segment import HASH_VERSION
+from streampca.source.fingerprint import SAMPLES, SCHEMES, opening_of, read_box, sample_boxes
 from streampca.source.selection import View, as_range
-from streampca.source.tiles import sweep
 
 T = TypeVar("T")
-
-
-def _add_checksum(total: Sums, number: int, run: Run, box: Box, values: NDArray[Any], worker: Worker) -> None:
-    total.add(0, np.array([checksum(values, box)], np.uint64))
-
-
-def total_of(view: View, engine: Engine) -> int:
-    work, engine = sweep([Run(view, Axes((), None, (), ()), PLAIN)], Sums, _add_checksum, engine)
-    return int(engine.fold(work, f"checking {view.header.name}").arrays[0][0])
 
 
 def array_of(segment: Segment) -> Array:
@@ -49,7 +35,7 @@ def outline(shape: Shape, time: int | None) -> tuple[int | None, ...]:
     return tuple(None if axis == time else size for axis, size in enumerate(shape))
 
 
-def _has_outline(segment: Segment, array: Array) -> bool:
+def has_outline(segment: Segment, array: Array) -> bool:
     header, time = array.header, segment.time
     return header.dtype == segment.dtype and outline(header.shape, time) == outline(segment.shape, time)
 
@@ -57,36 +43,62 @@ def _has_outline(segment: Segment, array: Array) -> bool:
 def fits_in(segment: Segment, array: Array) -> bool:
     """Whether `array` has the type and the shape to hold the segment, allowing for growth along time."""
     time = segment.time
-    return _has_outline(segment, array) and (
-        time is None or as_range(segment.picks[time])[-1] < array.header.shape[time]
-    )
+    return has_outline(segment, array) and (time is None or segment.end <= array.header.shape[time])
+
+
+def selected_shape(picks: Picks) -> Shape:
+    return tuple(len(pick) for pick in picks if isinstance(pick, range))
 
 
 @functools.lru_cache(maxsize=4096)
-def _first_box(picks: Picks) -> Box:
-    return sample_boxes(tuple(len(pick) for pick in picks if isinstance(pick, range)))[0]
+def sample_shape(picks: Picks) -> Shape:
+    """Of the sampled blocks. Selections that start alike and agree in this have the same first block."""
+    return shape_of(sample_boxes(selected_shape(picks))[0])
+
+
+def opening_in(array: Array, segment: Segment) -> tuple[int, ...]:
+    """The `opening` that the segment has if it came from `array`. Empty if that part is unreadable."""
+    with suppress(DataError):  # it may lie outside the selection
+        return opening_of(array, segment.time, min(segment.end, array.header.shape[segment.time or 0]))
+    return ()
+
+
+def probes_worth(array: Array) -> int:
+    """Up to so many selections of `array` are cheaper to tell by their sampled blocks than by reading it all."""
+    return max(4, math.prod(array.header.shape) >> 20)
 
 
 class Recognizer:
     """Compares arrays with the record and with one another. It takes no hash twice, so it serves one job only."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._hashes: dict[tuple[object, Array, Picks], Any] = {}
-        self._originals: dict[Segment, Array | None] = {}
+        self.engine = engine
+        self._known: dict[object, Any] = {}
+        self._originals: dict[object, Array | None] = {}
 
     def looks_like(self, segment: Segment, array: Array) -> bool:
         """By the sampled blocks alone."""
         return (
             bool(segment.samples)  # none are taken of an array in memory
             and fits_in(segment, array)
-            and self.opening(array, segment.picks) == segment.samples[0]
-            and self._hash(sample_hashes, array, segment.picks) == segment.samples
+            and all(
+                self.sample(array, segment.picks, number, segment.hash_version) == sample
+                for number, sample in enumerate(segment.samples)
+            )
         )
 
     def holds(self, segment: Segment, array: Array) -> bool:
         """By every value."""
-        return self.looks_like(segment, array) and self._hash(self._total, array, segment.picks) == segment.total
+        alike = self.looks_like(segment, array) if segment.samples else fits_in(segment, array)
+        return alike and self.total(array, segment.picks, segment.hash_version) == segment.total
+
+    def upgraded(self, segment: Segment, array: Array) -> Segment:
+        """With the present hashes, taken of an array that holds it."""
+        if segment.hash_version == HASH_VERSION:
+            return segment
+        samples, total = self.samples(array, segment.picks), self.total(array, segment.picks)
+        opening = opening_in(array, segment)
+        return replace(segment, samples=samples, total=total, opening=opening, hash_version=HASH_VERSION)
 
     def start_held(self, segment: Segment, array: Array, length: int) -> Picks | None:
         """The part of the segment within the first `length` time points of `array`, if that is a copy cut short.
@@ -94,12 +106,10 @@ class Recognizer:
         The record has no checksum of a part, so only the original can tell.
         """
         time = segment.time
-        if time is None or not segment.samples or not _has_outline(segment, array):
+        if time is None or not segment.samples or not has_outline(segment, array):
             return None
         part = before(segment.picks, time, length)
         if part is None or part == segment.picks:
-            return None
-        if _first_box(part) == _first_box(segment.picks) and self.opening(array, part) != segment.samples[0]:
             return None
         with suppress(DataError):
             original = self.original(segment)
@@ -109,32 +119,70 @@ class Recognizer:
 
     def original(self, segment: Segment) -> Array | None:
         """What is now at the segment's place, if that opens and could hold it."""
-        if segment not in self._originals:
-            self._originals[segment] = None
+        if segment.location is None:
+            return segment.borrowed.view.array if segment.borrowed else None
+        array = self._at_place_of(segment)
+        return array if array and fits_in(segment, array) else None
+
+    def _at_place_of(self, segment: Segment) -> Array | None:
+        place = (segment.files, segment.dataset, segment.reading.raw)
+        if place not in self._originals:
+            self._originals[place] = None
             with suppress(DataError):
-                array = array_of(segment)
-                self._originals[segment] = array if fits_in(segment, array) else None
-        return self._originals[segment]
+                self._originals[place] = array_of(segment)
+        return self._originals[place]
+
+    def is_overwritten(self, segment: Segment) -> bool:
+        """Whether other values are at the segment's place now. Its file may also be gone or cut short."""
+        array = self._at_place_of(segment)
+        if array is None or not has_outline(segment, array):
+            return False
+        if fits_in(segment, array) or segment.time is None:
+            return not self.holds(segment, array)
+        left = before(segment.picks, segment.time, array.header.shape[segment.time])
+        boxes = sample_boxes(selected_shape(segment.picks))
+        return left is not None and any(
+            overlap(box, whole(selected_shape(left))) == box
+            and self.sample(array, segment.picks, number, segment.hash_version) != segment.samples[number]
+            for number, box in enumerate(boxes)
+        )
+
+    def intact_original(self, segment: Segment) -> Array | None:
+        """What is now at the segment's place, if that still holds it."""
+        with suppress(DataError):
+            if (original := self.original(segment)) and self.holds(segment, original):
+                return original
+        return None
 
     def agree(self, first: Array, second: Array, picks: Picks) -> bool:
         """Whether every value in `picks` is the same in both."""
-        ways: tuple[Callable[[View], object], ...] = (first_hash, sample_hashes, self._total)
-        return all(self._hash(way, first, picks) == self._hash(way, second, picks) for way in ways)
+        alike = all(self.sample(first, picks, n) == self.sample(second, picks, n) for n in range(SAMPLES))
+        return alike and self.total(first, picks) == self.total(second, picks)
 
-    def are_equal(self, first: Array, second: Array) -> bool:
-        shape, dtype = first.header.shape, first.header.dtype
-        alike = (shape, dtype) == (second.header.shape, second.header.dtype)
-        return alike and self.agree(first, second, tuple(map(range, shape)))
+    def sample(self, array: Array, picks: Picks, number: int = 0, version: int = HASH_VERSION) -> int:
+        """The hash of one sampled block. The first tells most arrays apart."""
+        box = sample_boxes(selected_shape(picks))[number]
+        key = (array, picks, tuple(side.start for side in box), version)
+        return self._once(key, lambda: SCHEMES[version].block_hash(read_box(View(array, picks), box), box))
 
-    def opening(self, array: Array, picks: Picks) -> int:
-        """Tells most arrays apart, with one read."""
-        return self._hash(first_hash, array, picks)
+    def samples(self, array: Array, picks: Picks, version: int = HASH_VERSION) -> tuple[int, ...]:
+        return tuple(self.sample(array, picks, number, version) for number in range(SAMPLES))
 
-    def _total(self, view: View) -> int:
-        return total_of(view, self._engine)
-
-    def _hash(self, way: Callable[[View], T], array: Array, picks: Picks) -> T:
-        if (key := (way, array, picks)) not in self._hashes:
-            self._hashes[key] = way(View(array, picks))
-        found: T = self._hashes[key]
+    def total(self, array: Array, picks: Picks, version: int = HASH_VERSION) -> int:
+        """The checksum of every value. The present one is taken along with an old one, for the upgrade."""
+        if (array, picks, version) not in self._known:
+            for each, total in totals_of(View(array, picks), {version, HASH_VERSION}, self.engine).items():
+                self._known[array, picks, each] = total
+        found: int = self._known[array, picks, version]
         return found
+
+    def _once(self, key: object, take: Callable[[], T]) -> T:
+        if key not in self._known:
+            self._known[key] = take()
+        found: T = self._known[key]
+        return found
+
+
+def time_count(picks: Picks, time: int | None) -> int:
+    """An array without time counts as one time point."""
+    return 1 if time is None else len(as_range(picks[time]))

@@ -6,10 +6,15 @@ from dataclasses import replace
 
 from streampca.engine.fold import Engine
 from streampca.errors import DataError, InputNotFoundError
-from streampca.fitting.recognition import array_of, fits_in, total_of
+from streampca.fitting.recognition import array_of, fits_in, opening_in
+from streampca.fitting.reused_paths import contested
+from streampca.fitting.totals import totals_of
 from streampca.formats import Array
 from streampca.formats.remote import is_url
 from streampca.model import Fitted, Segment
+from streampca.model.segment import HASH_VERSION
+from streampca.source.fingerprint import Hashes, hashes_from
+from streampca.source.legacy_checksum import LegacyView
 from streampca.source.matrix import Matrix, adopting, without_absent
 from streampca.source.run import Run, open_run
 from streampca.source.selection import View
@@ -36,13 +41,14 @@ def cannot_grow(name: str, time_is_sample: bool) -> RecordError:
 
 def segments_of(matrix: Matrix, tally: Tally, engine: Engine) -> tuple[Segment, ...]:
     """The record of a pass, once it is sure that no file changed under it."""
-    segments = tuple(
-        _segment(run, [int(each) for each in tally.checksums.arrays[number]]) for number, run in enumerate(matrix.runs)
-    )
-    for run, segment in zip(matrix.runs, segments, strict=True):
-        if was_touched(run) and total_of(opened_anew(run), engine) != segment.total:
+    segments = []
+    for number, run in enumerate(matrix.runs):
+        segment = _segment(run, hashes_from(tally.checksums.arrays[number], run.view))
+        opening = opening_in(run.view.array, segment) if segment.location else ()
+        if was_touched(run) and totals_of(opened_anew(run), [HASH_VERSION], engine)[HASH_VERSION] != segment.total:
             raise changed(run)
-    return segments
+        segments.append(replace(segment, opening=opening))
+    return tuple(segments)
 
 
 def was_touched(run: Run) -> bool:
@@ -55,7 +61,7 @@ def changed(run: Run) -> DataError:
 
 def opened_anew(run: Run) -> View:
     """By the file's present header, since the old one may now describe other bytes, or chunks that are gone."""
-    segment = _segment(run, [0])
+    segment = _segment(run, Hashes(0))
     if not segment.files or any(map(is_url, segment.files)):
         return run.view
     if not fits_in(segment, array := array_of(segment)):
@@ -63,8 +69,7 @@ def opened_anew(run: Run) -> View:
     return View(array, segment.picks)
 
 
-def _segment(run: Run, hashes: Sequence[int]) -> Segment:
-    total, *samples = hashes
+def _segment(run: Run, hashes: Hashes) -> Segment:
     header, time, weighted = run.view.array.header, run.axes.time, run.sample_weights is not None
     return Segment(
         name=header.name,
@@ -75,8 +80,9 @@ def _segment(run: Run, hashes: Sequence[int]) -> Segment:
         dtype=header.dtype.name,
         picks=run.view.picks,
         time=None if time is None else run.view.kept[time],
-        samples=tuple(samples),
-        total=total,
+        samples=hashes.samples,
+        total=hashes.total,
+        legacy_total=hashes.legacy_total,
         stamp=run.stamp,
         reading=run.reading,
         weighted=weighted,
@@ -84,11 +90,18 @@ def _segment(run: Run, hashes: Sequence[int]) -> Segment:
     )
 
 
-def check_read_again(recorded: Sequence[Segment], read: Sequence[Segment]) -> None:
-    """`read` is the record of a pass that began with the `recorded` inputs."""
-    for segment, now in zip(recorded, read, strict=False):
-        if segment.total != now.total:
-            raise rewritten(segment.name)
+def check_read_again(recorded: Sequence[Segment], read: Sequence[Segment]) -> tuple[Segment, ...]:
+    """The `recorded` inputs with the present hashes, if `read`, the record of a pass that began with them, agrees."""
+    return tuple(map(_confirmed, recorded, read))
+
+
+def _confirmed(segment: Segment, now: Segment) -> Segment:
+    is_present = segment.hash_version == HASH_VERSION
+    if segment.total != (now.total if is_present else now.legacy_total):
+        raise rewritten(segment.name)
+    if is_present:
+        return segment
+    return replace(segment, samples=now.samples, total=now.total, opening=now.opening, hash_version=HASH_VERSION)
 
 
 def is_gone(location: str) -> bool:
@@ -101,7 +114,7 @@ def can_reread(fitted: Fitted) -> bool:
             return False
         return not any(map(is_gone, segment.files))
 
-    return not fitted.unrecorded and all(map(is_there, fitted.inputs))
+    return not fitted.unrecorded and all(map(is_there, fitted.inputs)) and not contested(fitted.inputs)
 
 
 def recorded_runs(fitted: Fitted) -> list[Run]:
@@ -143,5 +156,6 @@ def with_urls(fitted: Fitted, arrays: Sequence[Array]) -> Fitted:
 def _run_in(array: Array, segment: Segment, fitted: Fitted) -> Run:
     if not fits_in(segment, array):
         raise rewritten(segment.name)
-    run = open_run(View(array, segment.picks), segment.reading, fitted.features, segment.frames)
+    view = (View if segment.hash_version == HASH_VERSION else LegacyView)(array, segment.picks)
+    run = open_run(view, segment.reading, fitted.features, segment.frames)
     return adopting(without_absent(run, fitted.features.absent), fitted.features, weighted=True)

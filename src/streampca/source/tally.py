@@ -26,7 +26,7 @@ def _energies(piece: Piece) -> Floats:
 @dataclass
 class Tally:
     checksums: Sums = field(default_factory=Sums)
-    """By run: of all its values, then of each sample box."""
+    """By run: sums of `share_of`."""
     by_run: Sums = field(default_factory=Sums)
     """By run: the count, sum and sum of squares of some rows, for a few features."""
     undivided: int = 0
@@ -39,8 +39,7 @@ class Tally:
     """Each row's sum of squares, where blocks are columns."""
 
     def see_tile(self, matrix: Matrix, run: int, box: Box, values: NDArray[Any]) -> None:
-        header = matrix.runs[run].header
-        self.checksums.add(run, share_of(values, box, header.shape, sampled=header.location is not None))
+        self.checksums.add(run, share_of(values, box, matrix.runs[run].view))
 
     def see_piece(self, matrix: Matrix, piece: Piece) -> None:
         self.undivided += piece.undivided
