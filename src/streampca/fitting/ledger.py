@@ -13,7 +13,7 @@ from streampca.fitting import record
 from streampca.fitting.prefixes import cut_short
 from streampca.fitting.readiness import Watch
 from streampca.fitting.recognition import Recognizer, fits_in, has_outline, opening_in
-from streampca.fitting.reused_paths import contested, first_point, histories
+from streampca.fitting.reused_paths import contested, first_point, histories, openings_differ
 from streampca.fitting.segment_index import SegmentIndex
 from streampca.formats import Array
 from streampca.model import Fitted, Picks, Segment
@@ -153,7 +153,7 @@ class Ledger:
         if not segment.opening:
             return any(segment.samples) and self.recognizer.looks_like(segment, array)
         opening = opening_in(array, segment)
-        return any(opening) and opening == segment.opening[: len(opening)]
+        return any(opening) and not openings_differ(opening, segment.opening)
 
     def verify(self, numbers: Sequence[int], array: Array, stamp: str | None, *, thoroughly: bool) -> None:
         """Refuse an array that has been touched and no longer holds these segments."""

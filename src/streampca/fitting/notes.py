@@ -94,7 +94,7 @@ def _twins(matrix: Matrix, tally: Tally) -> Iterator[str]:
     alike = collections.defaultdict(list)
     for number, shares in sorted(tally.checksums.arrays.items()):
         run = matrix.runs[number]
-        alike[hashes_from(shares, run.view).total, run.shape, bool(run.header.location)].append(run.header)
+        alike[hashes_from(shares, run).total, run.shape, bool(run.header.location)].append(run.header)
     for headers in alike.values():
         if len(headers) > 1 and headers[0].location:
             yield f"{headers[0].name} and {headers[1].name} hold the same values, and both were counted"

@@ -21,6 +21,9 @@ from streampca.source.selection import View, as_range
 
 T = TypeVar("T")
 
+_SHORT_OPENING = 16
+"""Time points. An opening that takes a read of its own is longer only if these are blank."""
+
 
 def array_of(segment: Segment) -> Array:
     """What is now at the place that the segment came from."""
@@ -58,8 +61,12 @@ def sample_shape(picks: Picks) -> Shape:
 
 def opening_in(array: Array, segment: Segment) -> tuple[int, ...]:
     """The `opening` that the segment has if it came from `array`. Empty if that part is unreadable."""
+    time, length = segment.time, min(segment.end, array.header.shape[segment.time or 0])
     with suppress(DataError):  # it may lie outside the selection
-        return opening_of(array, segment.time, min(segment.end, array.header.shape[segment.time or 0]))
+        if segment.opening:
+            return opening_of(array, time, min(length, 2 ** (len(segment.opening) - 1)))
+        short = opening_of(array, time, min(length, _SHORT_OPENING))
+        return short if any(short) else opening_of(array, time, length)
     return ()
 
 

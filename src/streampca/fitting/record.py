@@ -43,11 +43,12 @@ def segments_of(matrix: Matrix, tally: Tally, engine: Engine) -> tuple[Segment, 
     """The record of a pass, once it is sure that no file changed under it."""
     segments = []
     for number, run in enumerate(matrix.runs):
-        segment = _segment(run, hashes_from(tally.checksums.arrays[number], run.view))
-        opening = opening_in(run.view.array, segment) if segment.location else ()
+        segment = _segment(run, hashes_from(tally.checksums.arrays[number], run))
+        if segment.location and not segment.opening:
+            segment = replace(segment, opening=opening_in(run.view.array, segment))
         if was_touched(run) and totals_of(opened_anew(run), [HASH_VERSION], engine)[HASH_VERSION] != segment.total:
             raise changed(run)
-        segments.append(replace(segment, opening=opening))
+        segments.append(segment)
     return tuple(segments)
 
 
@@ -82,6 +83,7 @@ def _segment(run: Run, hashes: Hashes) -> Segment:
         time=None if time is None else run.view.kept[time],
         samples=hashes.samples,
         total=hashes.total,
+        opening=hashes.opening,
         legacy_total=hashes.legacy_total,
         stamp=run.stamp,
         reading=run.reading,

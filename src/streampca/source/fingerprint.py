@@ -1,7 +1,7 @@
 """What the record notes of an array's values: a checksum of them all, and hashes of a few small blocks."""
 
 import functools
-import hashlib
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,12 +14,11 @@ from streampca.model.segment import HASH_VERSION
 from streampca.source import legacy_checksum as legacy
 from streampca.source.checksum import checksum, checksums_along
 from streampca.source.multipliers import PRIME
-from streampca.source.selection import View
+from streampca.source.run import Run
 
 SAMPLES = 5
 _SAMPLE_VALUES = 4096
-_OPENING_LENGTH = 16
-_BLANK_OPENING_LENGTH = 128
+_OPENING_LENGTH = 128
 _OPENING_VALUES = 1024
 
 
@@ -41,6 +40,8 @@ SCHEMES = {
 class Hashes(NamedTuple):
     total: int
     samples: tuple[int, ...] = ()
+    opening: tuple[int, ...] = ()
+    """Empty if the pass did not read that part of the file."""
     legacy_total: int | None = None
 
 
@@ -52,23 +53,57 @@ def sample_boxes(shape: Shape) -> tuple[Box, ...]:
     return tuple(tuple(slice(start, start + m) for start, m in zip(corner, size, strict=True)) for corner in corners)
 
 
-def share_of(values: NDArray[Any], box: Box, view: View) -> NDArray[np.uint64]:
-    """What the values in `box` add to the hashes of `view`, each in two halves so that plain sums do not overflow."""
+@functools.lru_cache(maxsize=64)
+def _opening_box(shape: Shape, time: int | None, length: int) -> Box:
+    """The middle of the first time points: as many as the largest power of two within `length`."""
+    frame = tuple(1 if axis == time else size for axis, size in enumerate(shape))
+    sizes = grow((1,) * len(shape), frame, range(len(shape)), _OPENING_VALUES)
+    box = [slice((n - m) // 2, (n + m) // 2) for n, m in zip(frame, sizes, strict=True)]
+    if time is not None:
+        box[time] = slice(0, 2 ** (min(length, _OPENING_LENGTH).bit_length() - 1))
+    return tuple(box)
+
+
+def _opening_shares(values: NDArray[Any], box: Box, opening: Box, time: int | None) -> list[int]:
+    """What the values in `box` add to the checksums of the first 1, 2, 4, ... time points of `opening`."""
+    shares = [0] * (1 if time is None else opening[time].stop.bit_length())
+    if (part := overlap(opening, box)) is None:
+        return shares
+    if time is None:
+        return [checksum(values[within(part, box)], part)]
+    for point, total in enumerate(checksums_along(values[within(part, box)], part, time), part[time].start):
+        shares[point.bit_length()] += total
+    return [share % PRIME for share in itertools.accumulate(shares)]
+
+
+def _opening_within(run: Run) -> Box | None:
+    """The opening of the run's file, if a pass over the run reads it, and counts its indices as the file does."""
+    picks, time, header = run.view.picks, run.axes.time, run.view.array.header
+    if not header.location or picks != tuple(map(range, run.shape)):
+        return None
+    is_cut = any(n != m for axis, (n, m) in enumerate(zip(run.shape, header.shape, strict=True)) if axis != time)
+    return None if is_cut else _opening_box(run.shape, time, run.shape[time or 0])
+
+
+def share_of(values: NDArray[Any], box: Box, run: Run) -> NDArray[np.uint64]:
+    """What the values in `box` add to the hashes of a run, each in two halves so that plain sums do not overflow."""
     shares = [total := checksum(values, box)]
-    for sample in sample_boxes(view.header.shape) if view.header.location else ():
+    for sample in sample_boxes(run.shape) if run.header.location else ():
         part = overlap(sample, box)
         shares.append(0 if part is None else total if part == box else checksum(values[within(part, box)], part))
-    if isinstance(view, legacy.LegacyView):
+    if opening := _opening_within(run):
+        shares += _opening_shares(values, box, opening, run.axes.time)
+    if isinstance(run.view, legacy.LegacyView):
         shares.append(legacy.checksum(values, box))
     return np.array([divmod(share, 2**32) for share in shares], np.uint64)
 
 
-def hashes_from(shares: NDArray[np.uint64], view: View) -> Hashes:
-    """From the sum of `share_of` over boxes that cover `view`."""
+def hashes_from(shares: NDArray[np.uint64], run: Run) -> Hashes:
+    """From the sum of `share_of` over boxes that cover the run."""
     sums = [(high << 32) + low for high, low in shares.tolist()]
-    legacy_total = sums.pop() % legacy.MODULUS if isinstance(view, legacy.LegacyView) else None
-    total, *samples = (each % PRIME for each in sums)
-    return Hashes(total, tuple(samples), legacy_total)
+    legacy_total = sums.pop() % legacy.MODULUS if isinstance(run.view, legacy.LegacyView) else None
+    total, *blocks = (each % PRIME for each in sums)
+    return Hashes(total, tuple(blocks[:SAMPLES]), tuple(blocks[SAMPLES:]), legacy_total)
 
 
 def read_box(array: Array, box: Box) -> NDArray[Any]:
@@ -76,26 +111,10 @@ def read_box(array: Array, box: Box) -> NDArray[Any]:
 
 
 def opening_of(array: Array, time: int | None, length: int) -> tuple[int, ...]:
-    """Hashes of the middle of the first 1, 2, 4, 8 and 16 of `length` time points, and of more if those are blank.
+    """Checksums of the middle of the first 1, 2, 4, ... of `length` time points; 0 while those are blank.
 
-    A hash is 0 while all its values are equal. Unlike the other hashes these depend on neither the selection nor the
-    length, so they tell a file that has grown from another that has taken its place.
+    Unlike the other hashes these depend on neither the selection nor the length, so they tell a file that has grown
+    from another that has taken its place.
     """
-    hashes = _opening(array, time, min(length, _OPENING_LENGTH))
-    if any(hashes) or length < 2 * _OPENING_LENGTH:
-        return hashes
-    return _opening(array, time, min(length, _BLANK_OPENING_LENGTH))
-
-
-def _opening(array: Array, time: int | None, length: int) -> tuple[int, ...]:
-    shape, lengths = array.header.shape, [2**power for power in range(length.bit_length())]
-    frame = tuple(1 if axis == time else size for axis, size in enumerate(shape))
-    sizes = grow((1,) * len(shape), frame, range(len(shape)), _OPENING_VALUES)
-    box = [slice((n - m) // 2, (n + m) // 2) for n, m in zip(frame, sizes, strict=True)]
-    if time is not None:
-        box[time] = slice(0, lengths[-1])
-    values = read_box(array, tuple(box))
-    data = values.swapaxes(0, time or 0).astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
-    starts = [data[: len(data) * each // lengths[-1]] for each in lengths]
-    step = values.itemsize
-    return tuple(0 if s[step:] == s[:-step] else int.from_bytes(hashlib.sha256(s).digest()[:8]) for s in starts)
+    box = _opening_box(array.header.shape, time, length)
+    return tuple(_opening_shares(read_box(array, box), box, box, time))

@@ -39,7 +39,7 @@ class Tally:
     """Each row's sum of squares, where blocks are columns."""
 
     def see_tile(self, matrix: Matrix, run: int, box: Box, values: NDArray[Any]) -> None:
-        self.checksums.add(run, share_of(values, box, matrix.runs[run].view))
+        self.checksums.add(run, share_of(values, box, matrix.runs[run]))
 
     def see_piece(self, matrix: Matrix, piece: Piece) -> None:
         self.undivided += piece.undivided
