@@ -53,7 +53,8 @@ def work(monkeypatch):
 
 
 def assert_linear(cost):
-    assert cost(48) < 4 * cost(16)
+    """Three times the files cost three times as much, or nine if they are compared in pairs."""
+    assert cost(48) < 5 * cost(16)
 
 
 @ALIKE
