@@ -193,3 +193,18 @@ def test_a_stream_is_verified_from_where_a_read_left_it(monkeypatch):
     flip("a.nii.gz", 0.1)
     with pytest.raises(DataError, match="CRC"):
         formats.open_path("a.nii.gz").verify()
+
+
+@pytest.mark.parametrize("name", ["a.nii.gz", "a.mgz", "stored.npz", "deflated.npz"])
+@pytest.mark.parametrize("select", ["...,:8", "2:-2,:,0,1:9:3"])
+@pytest.mark.parametrize("solver", ["covariance", "gram"])
+def test_a_selection_that_stops_short_of_the_checksum(name, select, solver):
+    if name.endswith("npz"):
+        (np.savez if name == "stored.npz" else np.savez_compressed)(name, np.asfortranarray(VOLUMES))
+    else:
+        image(name)
+    options = {"select": select, "time": -1, **({"features": "time"} if solver == "covariance" else {})}
+    PCA(2, solver=solver, threads=2).fit(streampca.open(name, **options))
+    flip(name, 0.1)
+    with pytest.raises(DataError, match=r"is damaged.*CRC"):
+        PCA(2, solver=solver, threads=2).fit(streampca.open(name, **options))

@@ -256,3 +256,23 @@ def test_a_half_copied_array_under_a_mask_is_not_taken_for_sparse():
     values *= np.kron(rng.random((40, 4, 4)) < 0.5, np.ones((1, 8, 8)))
     with pytest.raises(DataError, match="is absent"):
         streampca.open(write("h5", values, (1, 8, 8)), time=0)
+
+
+def test_an_update_is_not_held_up_by_chunks_that_are_not_selected():
+    array = zarr.create_array("a.zarr", data=MOVIE[:16], chunks=(4, 8, 8))
+    streampca.fit("a.zarr", "m.zarr", time=0, n_components=2, select=":,:8")
+    array.append(without(np.s_[28:, 8:])[16:])
+    streampca.update("m.zarr")
+    assert_model_holds(MOVIE[:, :8])
+
+
+def test_a_new_file_of_a_stack_is_judged_by_the_earlier_ones():
+    for time in range(4):
+        write("v3", MOVIE[time], (8, 8), name=f"t{time}")
+    streampca.fit("t*.zarr", "m.zarr", stack=True, n_components=2)
+    write("v3", without(np.s_[8:, :8], values=MOVIE[4]), (8, 8), name="t4")
+    with pytest.raises(DataError, match="is absent"):
+        streampca.update("m.zarr")
+    write("v3", MOVIE[5], (8, 8), name="t5")
+    streampca.update("m.zarr", unwritten="skip")
+    assert_model_holds(MOVIE[[0, 1, 2, 3, 5]])

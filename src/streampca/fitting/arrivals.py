@@ -144,7 +144,7 @@ class _Arrivals:
         is_whole = not self._ledger.own(file.array, file.stamp) and file.array.stored(file.time) is None
         if not self._ledger.watch and (is_whole or self._source.reading.unwritten == "fill"):
             return file.array.header.shape[file.time]
-        return ready_length(file.array, file.time, still=file.still)
+        return ready_length(file.array, file.time, still=file.still, picks=file.picks)
 
     def _tell_unwritten(self, file: _File, length: int) -> None:
         self._ledger.tell(

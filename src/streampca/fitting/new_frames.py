@@ -16,7 +16,8 @@ from streampca.formats.remote import is_url
 from streampca.model import Segment
 from streampca.source.inputs import Source, locations
 from streampca.source.run import Run
-from streampca.source.selection import picks_of
+from streampca.source.selection import View, picks_of
+from streampca.source.unwritten import written_times
 
 
 def new_runs(source: Source, ledger: Ledger) -> list[Run]:
@@ -36,7 +37,17 @@ def new_runs(source: Source, ledger: Ledger) -> list[Run]:
     run = source.run(formats.stack(new), frames=new)
     if len(new) < len(frames):
         _check_growth(source, run)
+        run = _without_lost_chunks(run, [frame for place, frame in frames.items() if place in known][-2:], new)
     return [run]
+
+
+def _without_lost_chunks(run: Run, earlier: list[Array], new: list[Array]) -> Run:
+    """A chunk that all the `new` frames lack looks masked, unless they are seen beside `earlier` ones."""
+    if run.reading.unwritten == "fill" or run.axes.time != 0:
+        return run
+    view = View(formats.stack([*earlier, *new]), (range(len(earlier), len(earlier) + len(new)), *run.view.picks[1:]))
+    written = written_times(view, 0, may_skip=run.reading.unwritten == "skip", averages=False)
+    return run if written is None else run.keeping_times(written)
 
 
 def _known_frames(frames: Mapping[str, Array], moving: set[Array], ledger: Ledger) -> set[str]:

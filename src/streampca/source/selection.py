@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from streampca.boxes import Box, Grid, Shape, grow, shape_of, within
 from streampca.errors import DataError, UsageError
 from streampca.formats import Array, Header, allocate
+from streampca.formats.base import reaches_end
 from streampca.formats.geometry import select_geometry
 from streampca.model import Coordinate, Pick
 
@@ -114,6 +115,11 @@ class View(Array):
             cover = self._cover(part)
             out[within(part, box)] = self.array.read(cover, allocate(self.array.header, shape_of(cover)))[steps]
         return out
+
+    def verify_after(self, box: Box) -> None:
+        """Check the file's checksum if `box` is the last of a pass, since a selection may stop short of it."""
+        if reaches_end(box, self.header.shape):
+            self.array.verify()
 
     def _cover(self, box: Box) -> Box:
         """The smallest box of the array that holds ours."""

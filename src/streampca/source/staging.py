@@ -36,6 +36,7 @@ class Held(InMemory):
 
     def fill(self, run: Run, box: Box, worker: Worker) -> None:
         read_into(run.view, box, self.values[box])
+        run.view.verify_after(box)
 
 
 class Spilled(Array):

@@ -56,9 +56,12 @@ def read(run: Run, box: Box, worker: Worker, buffer: NDArray[np.uint8] | None = 
         buffer = worker.bytes("tile", math.prod(shape) * header.dtype.itemsize)
     out = allocate(header, shape, buffer)
     if worker.threads == 1 or header.sequential or not header.read_cost:
-        return run.array.read(box, out)
-    share = grow(unit_of(header), header.shape, header.order, -(-out.size // worker.threads))
-    worker.each(lambda part: read_into(run.array, part, out[within(part, box)]), list(grid_of(run, share, box)))
+        out = run.array.read(box, out)
+    else:
+        share = grow(unit_of(header), header.shape, header.order, -(-out.size // worker.threads))
+        worker.each(lambda part: read_into(run.array, part, out[within(part, box)]), list(grid_of(run, share, box)))
+    if run.staged is None:
+        run.view.verify_after(box)
     return out
 
 
