@@ -9,6 +9,7 @@ from typing import Any
 from streampca import formats
 from streampca.errors import UsageError
 from streampca.fitting import intake, merging, solving
+from streampca.jobs.growing import check_merge
 from streampca.jobs.stored import retune
 from streampca.jobs.unfinished import check_finished
 from streampca.model import Fitted
@@ -39,6 +40,7 @@ def merge(
     if not paths:
         raise UsageError("no model was given to merge")
     check_output(out, overwrite=overwrite, inputs=paths)
+    check_merge(paths, n_components, solver, run)
     listing = []
 
     def listed(path: str, model: PCA) -> tuple[str, Fitted]:

@@ -18,7 +18,7 @@ from streampca.source.overlays import anywhere, separate
 from streampca.source.pieces import part_of
 from streampca.source.run import Flags, Run
 from streampca.source.selection import as_range
-from streampca.source.tiles import sweep
+from streampca.source.tiles import SWEEP_BYTES, reading_bytes, sweep
 
 T = TypeVar("T")
 
@@ -34,6 +34,7 @@ def despite_gaps(matrix: Matrix, engine: Engine, job: Callable[[Matrix], T]) -> 
 
 
 def _survey(matrix: Matrix, engine: Engine) -> Matrix:
+    engine = engine.less(matrix.overlay_bytes)
     if not matrix.settled:
         matrix = replace(matrix, settled=True)
         if (absent := _absent_series(matrix.runs[0], engine)) is not None:
@@ -114,6 +115,9 @@ def _absent_series(run: Run, engine: Engine) -> Flags | None:
     time = run.axes.time
     if time is None or run.shape[time] == 1 or run.header.dtype.kind != "f":
         return None
+    series = math.prod(run.shape) // run.shape[time]  # a flag each, in up to seven arrays at once
+    needed = 7 * series + reading_bytes([run]) + SWEEP_BYTES
+    engine.budget.check(f"finding the missing series of {run.header.name}", needed)
     present = ~_empty_series(run, engine) & run.kept_series
     if not present.any():
         raise DataError(f"{run.header.name} holds nothing but NaN or fill values")
