@@ -28,20 +28,22 @@ def minka(spectrum: Floats, samples: float) -> int:
         return rank  # no noise is left beyond it, so its evidence is infinite
     noise = np.cumsum(values[::-1])[::-1] / np.arange(size, 0, -1)
     evidence = np.full(size, -np.inf)
-    prior = logs = pairs = 0.0
-    with np.errstate(divide="ignore"):
-        for k in range(1, size):
-            last, free = values[k - 1], (size - k + 1) / 2
-            prior += math.lgamma(free) - free * math.log(math.pi) - math.log(2)
-            logs += math.log(last)
-            # The Hessian has a factor for each pair of a kept value and a later one; these do not depend on k.
-            pairs += np.log(last - values[k:]).sum() + np.log(1 / last - 1 / values[: k - 1]).sum()
-            parameters = size * k - k * (k + 1) / 2
-            against_noise = np.log(np.maximum(1 / noise[k] - 1 / values[:k], 0)).sum()
-            hessian = pairs + (size - k) * against_noise + parameters * math.log(samples)
-            likelihood = -samples / 2 * (logs + (size - k) * math.log(noise[k]))
-            volume = (parameters + k) / 2 * math.log(2 * math.pi) - hessian / 2 - k / 2 * math.log(samples)
-            evidence[k] = prior + likelihood + volume
+    # For each kept component: the log of the share of all its directions that fit the data about as well.
+    shares, logs = np.zeros(size), 0.0
+    tied = 0.1 / math.sqrt(samples)  # far below the sampling error, and keeps the logarithms finite
+    for k in range(1, size):
+        last, others = values[k - 1], size - k
+        logs += math.log(last)
+        # The Hessian has a factor for each pair of a kept value and a later one; these do not depend on k.
+        shares[k - 1] = math.lgamma((others + 1) / 2) - (others + 1) / 2 * math.log(math.pi) - math.log(2)
+        shares[k - 1] += others / 2 * math.log(2 * math.pi / samples)
+        shares[k - 1] -= np.log(np.maximum(last - values[k:], tied * last)).sum() / 2
+        shares[: k - 1] -= np.log(np.maximum(1 / last - 1 / values[: k - 1], tied / last)) / 2
+        against_noise = others / 2 * np.log(np.maximum(1 / noise[k] - 1 / values[:k], tied / noise[k]))
+        # Among tied values Laplace's approximation gives a share above 1, which no share can be.
+        directions = np.minimum(shares[:k] - against_noise, 0).sum()
+        likelihood = -samples / 2 * (logs + others * math.log(noise[k]))
+        evidence[k] = likelihood + directions + k / 2 * math.log(2 * math.pi / samples)
     return int(evidence.argmax())
 
 
