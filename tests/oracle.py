@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def deviations(values, *, center=True, standardize=False, ddof=1, weights=None):
+def deviations(values, *, center=True, standardize=False, ddof=1, weights=None, feature_weights=1):
     """Rows whose cross-products are the covariance."""
     values = np.asarray(values)
     weights = np.ones(len(values)) if weights is None else np.asarray(weights, float)
@@ -16,16 +16,17 @@ def deviations(values, *, center=True, standardize=False, ddof=1, weights=None):
     if standardize:
         spread = np.linalg.norm(centred * roots, axis=0)
         rows = np.divide(rows, spread, out=np.zeros_like(rows), where=spread > 0)
-    return rows
+    return rows * feature_weights
 
 
 def variances(values, **settings):
     return np.linalg.svd(deviations(values, **settings), compute_uv=False) ** 2
 
 
-def assert_exact(pca, values, weights=None):
+def assert_exact(pca, values, weights=None, feature_weights=1):
     """Promise 1, for the matrix `values` of kept samples and kept features."""
-    rows = deviations(values, center=pca.center, standardize=pca.standardize, ddof=pca.ddof, weights=weights)
+    settings = {"center": pca.center, "standardize": pca.standardize, "ddof": pca.ddof}
+    rows = deviations(values, weights=weights, feature_weights=feature_weights, **settings)
     found, components = pca.explained_variance_, pca.components_
     unit = np.abs(rows).max() or 1.0  # so that the check itself neither overflows nor underflows
     rows, found = rows / unit, found / unit / unit

@@ -234,7 +234,7 @@ class PCA:
         """The mean variance of the components that were not kept."""
         fitted = fitted_of(self)
         moments, values = fitted.moments, fitted.results.values
-        left = max(0.0, fitted.settings.total(moments) - float(values.sum())) / fitted.settings.divisor(moments.weight)
+        left = max(0.0, fitted.total - float(values.sum())) / fitted.settings.divisor(moments.weight)
         return left / others if (others := most_components(moments) - len(values)) > 0 else 0.0
 
     @property

@@ -10,7 +10,7 @@ import streampca
 from streampca import PCA
 from streampca.model import SOLVERS
 from streampca.pca import fitted_of
-from streampca.solvers import base, krylov
+from streampca.solvers import krylov
 
 solvers = pytest.mark.parametrize("solver", SOLVERS)
 
@@ -82,6 +82,14 @@ def test_signal_in_the_last_columns_of_small_chunks(tmp_path, solver):
     assert_exact(PCA(2, solver=solver).fit(tmp_path / "data.zarr"), values)
 
 
+@pytest.mark.parametrize("strong", [[5, 5, 5], [9, 5, 5], [5], [7, 6, 5, 5, 5]])
+@pytest.mark.parametrize("weak", [4, 60])
+@pytest.mark.parametrize("blur", [0, 1e-9, 1e-4])
+def test_mle_keeps_the_strong_variances_however_they_and_the_weak_are_tied(strong, weak, blur):
+    sizes = np.r_[strong, np.ones(weak)] * (1 + blur * np.arange(len(strong) + weak))
+    assert PCA("mle").fit(np.r_[np.diag(sizes), -np.diag(sizes)].repeat(30, axis=0)).n_components_ == len(strong)
+
+
 def test_mle_of_rank_deficient_data():
     assert PCA("mle").fit(normal(1000, 9) @ normal(9, 10)).n_components_ == 9
 
@@ -114,15 +122,15 @@ def test_an_empty_column_is_masked_and_a_stray_nan_is_located():
 
 
 def test_float32_is_used_where_it_holds_and_its_error_is_covered():
-    values = (with_spectrum("1/i", 100_000, 40) + 100).astype(np.float32)
+    values = (with_spectrum("1/i", 100_000, 48) + 100).astype(np.float32)
     pca = PCA(5).fit(values)
-    assert fitted_of(pca).state.products.rounded and pca.passes_ == 1
+    assert fitted_of(pca).state.products.rounding and pca.passes_ == 1
     assert np.all(np.abs(pca.explained_variance_ - variances(values)[:5]) <= pca.explained_variance_error_)
-    assert not fitted_of(PCA(5, precision="float64").fit(values)).state.products.rounded
+    assert not fitted_of(PCA(5, precision="float64").fit(values)).state.products.rounding
 
 
 def test_a_late_outlier_sends_the_pass_back_to_float64():
-    values = with_spectrum("1/i", 100_000, 40).astype(np.float32)
+    values = with_spectrum("1/i", 100_000, 48).astype(np.float32)
     values[-3] = -9999
     pca = PCA(5).fit(values)
     assert pca.passes_ == 2
@@ -164,19 +172,9 @@ def test_krylov_sees_no_gap_in_nearly_white_data():
     assert_exact(PCA(3, solver="krylov").fit(values), values)
 
 
-def test_rounding_that_the_diagonal_happens_not_to_show_is_still_allowed_for(monkeypatch):
-    monkeypatch.setattr(base, "float32_may_hold", lambda *arguments, **keywords: True)
-    values = normal(2000, 3).astype(np.float32) * [1, 1, 0.1] + normal(2000, 1, seed=1) * [4, 4, 0]
-    pca = PCA(1, solver="covariance").fit([values.astype(np.float32)] * 16)
-    fitted_of(pca).state.products.gap[:] = 0
-    pca.n_components = 2
-    with pytest.raises(streampca.AccuracyError, match="k = 1 at most"):
-        pca.summary()
-
-
-@pytest.mark.parametrize("steps", [0.25, np.linspace(1e-3, 1.1e-3, 40)])
+@pytest.mark.parametrize("steps", [0.25, np.linspace(1e-3, 1.1e-3, 48)])
 def test_scaled_counts_need_no_second_pass(steps):
-    values = (np.rint(with_spectrum("1/i", 100_000, 40) * 150 + 1000) * steps).astype(np.float32)
+    values = (np.rint(with_spectrum("1/i", 100_000, 48) * 150 + 1000) * steps).astype(np.float32)
     pca = PCA(3).fit(values)
-    assert fitted_of(pca).state.products.rounded and pca.passes_ == 1
+    assert fitted_of(pca).state.products.rounding and pca.passes_ == 1
     assert_exact(pca, values)

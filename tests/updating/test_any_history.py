@@ -105,14 +105,14 @@ def test_the_memory_of_a_sketch_does_not_grow_with_its_rows():
 
 def steep(rows, seed):
     """Four strong directions, which float32 can bear, and weak ones, which it cannot."""
-    scales = np.array([1, 0.9, 0.8, 0.7, *[1e-3] * 12])
-    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((16, 16)))[0]
-    return (np.random.default_rng(seed).standard_normal((rows, 16)) * scales @ turn).astype(np.float32)
+    scales = np.array([1, 0.9, 0.8, 0.7, *[1e-3] * 44])
+    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((48, 48)))[0]
+    return (np.random.default_rng(seed).standard_normal((rows, 48)) * scales @ turn).astype(np.float32)
 
 
 def rounded_model(path, values, out="m.zarr"):
     pca = streampca.fit(write(path, values), out, n_components=3)
-    assert fitted_of(pca).state.products.rounded
+    assert fitted_of(pca).state.products.rounding
     return pca
 
 

@@ -267,7 +267,7 @@ def test_a_file_may_not_grow_where_its_old_rows_would_change(options):
 
 def test_a_file_that_was_read_with_steps_may_not_grow_without_them():
     fit(write("a.h5", VALUES[:30]))
-    update("m.zarr", write("b.h5", VALUES[30:60]), normalize="demean")
+    update("m.zarr", write("b.h5", VALUES[30:60]), missing="mean")
     append("b.h5", VALUES[60:])
     refused(r"b\.h5:data has grown", "*.h5")
 

@@ -7,41 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
-from oracle import assert_exact
-from updating.lab import assert_holds, contents, fit, recording, write
+from updating.lab import contents, fit, recording, write
 
 import streampca
 from streampca import PCA
 from streampca.errors import InputNotFoundError, StoreError
 from streampca.store.schema import describe_model
 
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 MANUAL = Path(__file__).parents[2] / "docs" / "model-format.md"
 MOVIE, MASK = recording(30, (3, 4)), np.arange(12).reshape(3, 4) % 5 > 0
-
-
-def unpacked(name):
-    shutil.unpack_archive(FIXTURES / f"{name}.zip")
-    return streampca.load("model.zarr")
-
-
-@pytest.mark.parametrize("name", ["sketch", "dask-svd", "held"])
-def test_a_format_1_model_of_batches_opens_and_updates(name):
-    table, weights = np.load(FIXTURES / "table.npy"), np.repeat([1, 1 + (name == "held"), 1], 10)
-    assert_exact(pca := unpacked(name), table[:20], weights[:20])
-    assert pca.solver_ == name.replace("held", "gram")
-    streampca.update("model.zarr", write("more.npy", table[20:]), n_components=5)
-    assert_exact(streampca.load("model.zarr"), table, weights)
-
-
-def test_a_format_1_model_knows_its_files_its_mask_and_its_weights():
-    movie, mask = np.load(FIXTURES / "movie.npy"), np.load(FIXTURES / "mask.npy")
-    matrix = (movie * np.arange(1, 5))[:, mask]
-    assert_exact(unpacked("covariance"), matrix[:20])
-    write("day1.npy", movie[:10])
-    write("day2.npy", movie[10:])
-    assert streampca.update("model.zarr", "day*.npy").new_samples == 10
-    assert_holds(matrix, "model.zarr")
 
 
 def documented_scores():

@@ -1,4 +1,4 @@
-"""What a fold is given, and how a summary is laid flat for a checkpoint or a model."""
+"""What a fold is given, and how a summary is laid flat for a checkpoint."""
 
 import dataclasses
 import math
@@ -92,7 +92,7 @@ def flatten(summary: Any, prefix: str = "") -> dict[str, NDArray[Any]]:
             arrays |= flatten(value, name + ".")
         elif isinstance(value, dict):
             arrays |= {f"{name}.{key}": array for key, array in value.items()}
-        else:
+        elif value is not None:
             arrays[name] = np.asarray(value)
     return arrays
 
@@ -101,6 +101,11 @@ def unflatten(kind: type[T], arrays: Mapping[str, NDArray[Any]], prefix: str = "
     values: dict[str, Any] = {}
     for field, hint in typing.get_type_hints(kind).items():
         name = prefix + field
+        if type(None) in typing.get_args(hint):
+            if not any(key == name or key.startswith(name + ".") for key in arrays):
+                values[field] = None
+                continue
+            hint = typing.get_args(hint)[0]
         if isinstance(hint, type) and dataclasses.is_dataclass(hint):
             values[field] = unflatten(hint, arrays, name + ".")
         elif typing.get_origin(hint) is dict:

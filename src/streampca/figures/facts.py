@@ -23,7 +23,7 @@ UNVERIFIED = "The scores do not name the model that made them, so only their sha
 def headline(pca: PCA) -> Facts:
     fitted, kept = fitted_of(pca), float(pca.explained_variance_ratio_.sum())
     samples, features, count = fitted.moments.rows, fitted.features.count, pca.n_components_
-    varies = fitted.settings.total(fitted.moments) > 0
+    varies = fitted.total > 0
     lost = 1 - kept if varies and kept < 1 - 1e-12 else 0.0
     stored = count * (samples + features) + (features if fitted.settings.center else 0)
     ratio = samples * features / stored if stored else 1.0

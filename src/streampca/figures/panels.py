@@ -111,7 +111,7 @@ def _origin(pca: PCA) -> Floats:
     fitted = fitted_of(pca)
     if not (fitted.reading.normalize and fitted.settings.center):
         return np.zeros(2)
-    scale = fitted.settings.scale(fitted.moments)
+    scale = fitted.scale
     origin: Floats = -pca.components_[:2] @ (fitted.moments.mean * (1 if scale is None else scale))
     if fitted.settings.whiten:
         deviations = np.sqrt(pca.explained_variance_[:2])

@@ -12,7 +12,8 @@ from streampca.numerics.factor import Factor
 from streampca.numerics.scatter import Scatter
 from streampca.solvers import planner, sketch
 from streampca.solvers.base import Problem
-from streampca.source.matrix import Matrix
+from streampca.source.matrix import Matrix, MismatchError
+from streampca.source.steps import differing_step
 
 _FOLDED_AT_ONCE = 2048
 """Up to this many features, batches go into a d × d state from the first row on."""
@@ -22,10 +23,11 @@ def with_files(fitted: Fitted | None, settings: Settings, matrix: Matrix, engine
     """The model with `matrix` added, and entered in its record."""
     if fitted is None:
         return solving.safe_from_rounding(summarize(Problem(matrix, settings, is_all=False), engine), engine)
-    fitted = _prepared(fitted, settings, engine)
+    fitted = _prepared(fitted, settings, matrix, engine)
     if not takes_in(fitted, settings):
         return solving.refit(fitted, settings, matrix.runs, engine)
-    rounding = isinstance(fitted.state, Scatter) and fitted.state.products.rounded and record.can_reread(fitted)
+    is_rounded = isinstance(fitted.state, Scatter) and fitted.state.products.rounding is not None
+    rounding = is_rounded and record.can_reread(fitted)
     part = summed_with(fitted, settings, matrix, engine, rounding=rounding)
     grown = fitted.having(
         settings=settings,
@@ -42,7 +44,7 @@ def with_batch(fitted: Fitted | None, settings: Settings, matrix: Matrix, engine
     """The model with `matrix` added, which is seen only now."""
     if fitted is None:
         fitted = Fitted(settings, matrix.runs[0].reading, matrix.features, settings.solver, None)
-    fitted = _prepared(fitted, settings, engine)
+    fitted = _prepared(fitted, settings, matrix, engine)
     if takes_in(fitted, settings):
         part = summed_with(fitted, settings, matrix, engine)
     elif problem := _first_state(fitted, settings, matrix, engine):
@@ -63,8 +65,13 @@ def with_batch(fitted: Fitted | None, settings: Settings, matrix: Matrix, engine
     return overlap.marked(grown)
 
 
-def _prepared(fitted: Fitted, settings: Settings, engine: Engine) -> Fitted:
+def _prepared(fitted: Fitted, settings: Settings, matrix: Matrix, engine: Engine) -> Fitted:
     solving.check_unchanged(fitted, settings)
+    if how := differing_step(matrix.runs[0].reading, fitted.reading):
+        raise MismatchError(
+            f"{matrix.runs[0].header.name} and the model differ in {how}, so their values cannot be compared: "
+            "read it with the model's steps along time, which are the default, or fit it on its own"
+        )
     return solving.switched(fitted, settings, engine)
 
 
@@ -89,11 +96,10 @@ def absorb(own: object, other: object, engine: Engine) -> None:
     with engine.team() as worker:
         if isinstance(own, Scatter) and isinstance(other, Scatter):
             own.merge(other, worker)
-            own.settle(worker)
         else:
             assert isinstance(own, Factor) and isinstance(other, Factor)
             own.merge(other, worker)
-            own.compact(worker)
+        own.forget_samples(worker)
 
 
 def _size_with(fitted: Fitted, matrix: Matrix) -> tuple[int, int]:

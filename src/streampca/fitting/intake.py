@@ -19,6 +19,7 @@ from streampca.solvers.base import Problem
 from streampca.solvers.planner import Plan
 from streampca.source.inputs import Source, locations, resolve
 from streampca.source.options import PLAIN, with_options
+from streampca.source.steps import differing_step
 
 
 def source_for(data: Any, fitted: Fitted | None, options: Mapping[str, Any] | None = None) -> Source:
@@ -82,7 +83,8 @@ def _remembering(fitted: Fitted, source: Source) -> Fitted:
     """With the paths and globs that it has not been given before, for the same part of the same array."""
     part = (source.reading.dataset, source.reading.select)
     known = {pattern for group, old in fitted.patterns if (old.dataset, old.select) == part for pattern in group}
-    if not (new := tuple(pattern for pattern in source.patterns if pattern not in known)):
+    new = tuple(pattern for pattern in source.patterns if pattern not in known)
+    if not new or differing_step(source.reading, fitted.reading):
         return fitted
     return fitted.having(patterns=(*fitted.patterns, (new, replace(source.reading, stack=source.stacked))))
 

@@ -13,9 +13,9 @@ from streampca.numerics.factor import Factor
 from streampca.numerics.scatter import Scatter
 from streampca.solvers import sketch
 from streampca.source.matrix import difference
+from streampca.source.steps import differing_step
 
 _SETTINGS = (*solving.FROZEN, "whiten")
-_STEPS = ("detrend", "normalize", "period", "bin")
 
 
 def merged(models: Iterable[tuple[str, Fitted]], settings: Settings, engine: Engine) -> Fitted:
@@ -61,7 +61,7 @@ def _finished(summed: Fitted | None, loose: Fitted | None, settings: Settings, e
         return solving.refit(loose, settings, (), engine)
     if loose is not None:
         part = growth.summed_with(summed, settings, solving.everything(loose), engine)
-        record.check_read_again(loose.inputs, part.inputs)
+        loose = loose.having(inputs=record.check_read_again(loose.inputs, part.inputs))
         assert isinstance(part.state, Scatter | Factor)
         summed = _joined(summed, loose).summed_into(part.state).having(settings=settings)
     return solving.safe_from_rounding(summed, engine)
@@ -82,13 +82,11 @@ def _joined(total: Fitted, other: Fitted) -> Fitted:
 
 
 def _check_alike(first: Fitted, other: Fitted, settings: Settings, both: str) -> None:
-    pairs = [(name, getattr(other.settings, name), getattr(first.settings, name)) for name in _SETTINGS]
-    pairs += [(name, getattr(other.reading, name), getattr(first.reading, name)) for name in _STEPS]
-    for name, own, expected in pairs:
-        if own != expected:
+    for name in _SETTINGS:
+        if (own := getattr(other.settings, name)) != (expected := getattr(first.settings, name)):
             raise DataError(f"{both} differ in {name} ({own} and {expected}): fit them with the same")
-    if (first.reading.confounds is None) != (other.reading.confounds is None):
-        raise DataError(f"of {both}, only one had confounds regressed out: fit them with the same steps")
+    if how := differing_step(other.reading, first.reading):
+        raise DataError(f"{both} differ in {how}: fit them with the same")
     if how := difference(other.features, first.features):
         raise DataError(f"{both} cannot be merged: the first {how}")
     if settings.solver == "auto" and (first.solver == "sketch") != (other.solver == "sketch"):

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.model import Fitted
+from streampca.model import Fitted, kept_weights
 from streampca.numerics.moments import check_finite
 from streampca.numerics.products import Shifted
 from streampca.numerics.rank import NULL
@@ -57,7 +57,7 @@ class Forward:
         shift = moments.mean * center
         if np.can_cast(given, np.float32) and np.abs(shift).max() < 1e38:
             shift = shift.astype(np.float32)
-        scale, spreads = fitted.settings.scale(moments), _spreads(fitted)
+        scale, spreads = fitted.scale, _spreads(fitted)
         missed = ((moments.anchor - shift) + moments.offset) * center
         bias = components @ (missed if scale is None else missed * scale)
         gain = None if spreads is None else np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
@@ -90,8 +90,7 @@ class Backward:
         mean, units = fitted.moments.mean * fitted.settings.center, fitted.deviations
         if units is not None:
             units = units * (fitted.moments.squares > 0)
-        if features.weights is not None:
-            weights = features.kept(features.weights)
+        if (weights := kept_weights(features)) is not None:
             undone = np.divide(1, weights, out=np.full_like(weights, np.nan), where=weights != 0)
             mean, units = mean * undone, undone if units is None else units * undone
         dtype = _working_dtype(fitted, given) if features.weights is None else np.float64

@@ -7,7 +7,7 @@ from streampca.engine.fold import Engine
 from streampca.errors import AccuracyError, UsageError
 from streampca.fitting import held, record
 from streampca.fitting.summary import solve_state, summarize
-from streampca.model import Fitted, Settings, Solution, most_components
+from streampca.model import Fitted, Settings, Solution, kept_weights, most_components
 from streampca.numerics.factor import Factor
 from streampca.numerics.rank import for_fraction
 from streampca.numerics.scatter import Scatter
@@ -36,7 +36,7 @@ def solved(fitted: Fitted, settings: Settings, engine: Engine, *, reread: bool) 
         return fitted.having(settings=settings, solution=solution)
     if isinstance(fitted.state, Scatter | Factor):
         try:
-            return fitted.having(settings=settings, solution=solve_state(fitted.state, settings, engine))
+            return fitted.having(settings=settings, solution=solve_state(fitted, settings, engine))
         except RoundingError as error:
             if not (reread and record.can_reread(fitted)):
                 raise AccuracyError(str(error)) from None
@@ -60,7 +60,7 @@ def _in_hand(fitted: Fitted, settings: Settings) -> Solution | None:
     solution, most = fitted.solution.longest, most_components(fitted.moments)
     count = min(wanted or most, most)
     if isinstance(wanted, float):
-        count = for_fraction(solution.values, settings.total(fitted.moments), wanted) or most
+        count = for_fraction(solution.values, fitted.total, wanted) or most
     return solution.first(int(count)) if count <= len(solution.values) else None
 
 
@@ -68,7 +68,7 @@ def safe_from_rounding(fitted: Fitted, engine: Engine) -> Fitted:
     """Rounded products are solved at once, since reading a result later may not read the files again."""
     state, settings = fitted.state, fitted.settings
     too_few = settings.n_components == "mle" and fitted.moments.weight < fitted.features.count
-    if isinstance(state, Scatter) and state.products.rounded and not too_few and record.can_reread(fitted):
+    if isinstance(state, Scatter) and state.products.rounding and not too_few and record.can_reread(fitted):
         return solved(fitted, settings, engine, reread=True)
     return fitted
 
@@ -81,10 +81,10 @@ def switched(fitted: Fitted, settings: Settings, engine: Engine) -> Fitted:
         return refit(fitted, settings, (), engine)
     rank = sketch.rank_for(settings, most_components(fitted.moments), fitted.features.count, engine.budget.room)
     if isinstance(fitted.state, Scatter | Factor):
-        solution = solve_state(fitted.state, replace(settings, n_components=rank), engine, checked=False)
+        solution = solve_state(fitted, replace(settings, n_components=rank), engine, checked=False)
     else:
         solution = fitted.results.longest
-    state = sketch.from_solution(fitted.moments, solution, settings, rank)
+    state = sketch.from_solution(fitted.moments, solution, settings, kept_weights(fitted.features), rank)
     return fitted.summed_into(state).having(solver="sketch")
 
 
@@ -97,7 +97,7 @@ def refit(fitted: Fitted, settings: Settings, new: Sequence[Run], engine: Engine
     """From all the data again, and `new`."""
     problem = Problem(everything(fitted, new), settings, rounding=rounding and not fitted.held, start=fitted.solution)
     whole = fit_problem(problem, engine.less(fitted.nbytes))
-    record.check_read_again(fitted.inputs, whole.inputs)
+    fitted = fitted.having(inputs=record.check_read_again(fitted.inputs, whole.inputs))
     if isinstance(whole.state, Scatter | Factor):
         fitted = fitted.summed_into(whole.state)
     return fitted.having(
@@ -117,7 +117,7 @@ def fit_problem(problem: Problem, engine: Engine) -> Fitted:
     if not isinstance(fitted.state, Scatter | Factor):
         return fitted
     try:
-        return fitted.having(solution=solve_state(fitted.state, problem.settings, engine))
+        return fitted.having(solution=solve_state(fitted, problem.settings, engine))
     except RoundingError:
         passes = fitted.passes
     del fitted

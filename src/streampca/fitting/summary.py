@@ -9,7 +9,7 @@ from streampca.errors import DataError, UsageError
 from streampca.fitting import record
 from streampca.fitting.coverage import along
 from streampca.fitting.notes import notes_on
-from streampca.model import Fitted, Settings, Solution, counted_samples
+from streampca.model import Fitted, Settings, Solution, counted_samples, kept_weights
 from streampca.numerics.factor import Factor
 from streampca.numerics.moments import Moments
 from streampca.numerics.scatter import Scatter
@@ -39,7 +39,9 @@ def summarize(problem: Problem, engine: Engine) -> Fitted:
         outcome = running.run(own, engine)
         state, tally = outcome.state, outcome.tally
         moments = state if isinstance(state, Moments) else state.moments
-        check_range(moments, own.settings)
+        check_range(moments, own)
+        with engine.local().team() as worker:
+            state.forget_samples(worker)
         return Fitted(
             own.settings,
             matrix.runs[0].reading,
@@ -55,9 +57,13 @@ def summarize(problem: Problem, engine: Engine) -> Fitted:
     return despite_gaps(problem.matrix, engine, attempt)
 
 
-def solve_state(state: Scatter | Factor, settings: Settings, engine: Engine, *, checked: bool = True) -> Solution:
+def solve_state(fitted: Fitted, settings: Settings, engine: Engine, *, checked: bool = True) -> Solution:
+    """From a state that holds all that the solution needs."""
+    state = fitted.state
     if isinstance(state, Scatter):
-        return covariance.solve(state, settings, engine.budget.less(state.products.matrix.nbytes), checked=checked)
+        budget = engine.budget.less(state.products.matrix.nbytes)
+        return covariance.solve(state, settings, kept_weights(fitted.features), budget, checked=checked)
+    assert isinstance(state, Factor)
     return sketch.solve(state, settings, engine.budget.less(state.rows.nbytes))
 
 

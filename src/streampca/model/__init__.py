@@ -1,7 +1,7 @@
 """Frozen settings and results."""
 
 from streampca.model.features import Coordinate, Features
-from streampca.model.fitted import Fitted, Solution
+from streampca.model.fitted import Fitted, Solution, kept_weights
 from streampca.model.reading import Axis, Named, Reading, named_after
 from streampca.model.segment import Pick, Picks, Segment
 from streampca.model.settings import (
@@ -33,6 +33,7 @@ __all__ = [
     "check_choice",
     "counted_samples",
     "is_whole",
+    "kept_weights",
     "most_components",
     "named_after",
 ]

@@ -17,6 +17,11 @@ from streampca.numerics.scatter import Scatter
 from streampca.numerics.worker import Floats
 
 
+def kept_weights(features: Features) -> Floats | None:
+    """The feature weights as one row of the matrix."""
+    return None if features.weights is None else features.kept(features.weights)
+
+
 @dataclass(frozen=True, eq=False)
 class Solution:
     components: Floats
@@ -24,6 +29,8 @@ class Solution:
     values: Floats
     """The eigenvalues as sums of squares: the squares of the singular values."""
     errors: Floats
+    scale: Floats | None
+    """What each feature was multiplied by, with `standardize`."""
     cut_from: "Solution | None" = None
     """Kept so that k can be raised again. Never saved."""
 
@@ -34,7 +41,8 @@ class Solution:
     def first(self, count: int) -> "Solution":
         if count == len(self.values):
             return self
-        return Solution(self.components[:count].copy(), self.values[:count], self.errors[:count], self.longest)
+        components = self.components[:count].copy()
+        return Solution(components, self.values[:count], self.errors[:count], self.scale, self.longest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,14 +109,24 @@ class Fitted:
         return self.results.errors / self.settings.divisor(self.moments.weight)
 
     @property
+    def scale(self) -> Floats | None:
+        """What each feature is multiplied by, with `standardize`."""
+        return self.solution.scale if self.solution else self.settings.scale(self.moments, kept_weights(self.features))
+
+    @property
+    def total(self) -> float:
+        """The sum of all the eigenvalues, as sums of squares."""
+        return self.settings.total(self.moments, self.scale)
+
+    @property
     def ratios(self) -> Floats:
         # Rounding must not take the sum above 1.
-        return self.results.values / (max(self.settings.total(self.moments), self.results.values.sum()) or 1)
+        return self.results.values / (max(self.total, self.results.values.sum()) or 1)
 
     @property
     def deviations(self) -> Floats | None:
         """What each feature is divided by; 1 for a constant one."""
-        scale = self.settings.scale(self.moments)
+        scale = self.scale
         return None if scale is None else np.divide(1, scale, out=np.ones_like(scale), where=scale > 0)
 
     @property

@@ -63,16 +63,18 @@ class Settings:
         """What turns sums of squares into variances. Until enough rows have come, it is their count."""
         return weight - self.ddof if weight > self.ddof else weight
 
-    def scale(self, moments: Moments) -> Floats | None:
-        """What each feature is multiplied by."""
+    def scale(self, moments: Moments, weights: Floats | None) -> Floats | None:
+        """What standardising multiplies each feature by.
+
+        The features have their `weights` in them already, and dividing by their deviations would cancel those.
+        """
         if not self.standardize:
             return None
-        return inverse_deviations(moments.squares) * math.sqrt(self.divisor(moments.weight))
+        return inverse_deviations(moments.squares, weights) * math.sqrt(self.divisor(moments.weight))
 
-    def total(self, moments: Moments) -> float:
+    def total(self, moments: Moments, scale: Floats | None) -> float:
         """The sum of all the eigenvalues, as sums of squares."""
         squares = moments.squares if self.center else moments.squares + moments.weight * moments.mean**2
-        scale = self.scale(moments)
         return float((squares if scale is None else squares * scale * scale).sum())
 
 

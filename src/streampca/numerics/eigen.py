@@ -77,6 +77,15 @@ def eigen_cost(size: int, count: int, room: float) -> tuple[float, int]:
     return fitting[0][1], max(method[2] for method in fitting[: 2 if fitting[0][0] == "lanczos" else 1])
 
 
+def quotient_errors(found: Eigen, residuals: Floats) -> Floats:
+    """How far the exact Rayleigh quotients of vectors with these residuals are from the eigenvalues (Kato, Temple)."""
+    steps = -np.diff(found.values, prepend=math.inf, append=found.following)
+    moves = np.pad(residuals, 1, mode="edge")  # the neighbours are off too
+    gaps = np.minimum(steps[:-1] - moves[:-2], steps[1:] - moves[2:]) - residuals
+    errors: Floats = residuals * np.divide(residuals, gaps, out=np.ones_like(gaps), where=gaps > residuals)
+    return errors
+
+
 def largest(symmetric: Symmetric, count: int, room: float) -> Eigen:
     size = len(symmetric.matrix)
     methods = _methods(size, count)
@@ -87,7 +96,7 @@ def largest(symmetric: Symmetric, count: int, room: float) -> Eigen:
         elif name == "subset":
             import scipy.linalg
 
-            wanted = (size - count, size - 1)
+            wanted = (max(0, size - count - 1), size - 1)
             values, vectors = scipy.linalg.eigh(
                 symmetric.dense(copy=True).T, subset_by_index=wanted, driver="evr", overwrite_a=True, check_finite=False
             )
@@ -100,5 +109,6 @@ def largest(symmetric: Symmetric, count: int, room: float) -> Eigen:
                 if found.converged:
                     return found
             continue
-        return Eigen(np.maximum(values[::-1][:count], 0), vectors.T[::-1][:count].copy(), np.zeros(count))
+        values = np.append(np.maximum(values[::-1], 0), 0)
+        return Eigen(values[:count], vectors.T[::-1][:count].copy(), np.zeros(count), float(values[count]))
     raise AccuracyError("the eigensolver did not converge: give it more memory, so that a direct method fits")

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.numerics.basis import mix_in_place
 from streampca.numerics.moments import Moments, check_finite
 from streampca.numerics.worker import Floats, Worker
 
@@ -19,9 +20,10 @@ def capacity(rank: int, features: int) -> int:
     return rank + 2 + (max(rank, 32) if rank < features else max(2 * rank, 2**18 // features))
 
 
-def inverse_deviations(squares: Floats) -> Floats:
-    """What brings each feature's sum of squares to 1, and a constant feature to 0."""
-    inverse: Floats = np.divide(1, np.sqrt(squares), out=np.zeros_like(squares), where=squares > 0)
+def inverse_deviations(squares: Floats, weights: Floats | None = None) -> Floats:
+    """What brings each feature's sum of squares to 1, or to the square of its weight; and a constant feature to 0."""
+    sizes = 1 if weights is None else np.abs(weights)
+    inverse: Floats = np.divide(sizes, np.sqrt(squares), out=np.zeros_like(squares), where=squares > 0)
     return inverse
 
 
@@ -33,9 +35,12 @@ class Factor:
     rank: int
     center: bool
     standardize: bool
+    weights: Floats | None
+    """Of the standardised features."""
     lost: float
-    """A bound on the spectral norm of what was discarded; when standardising, under the scale of `lost_under`."""
-    lost_under: Floats
+    """A bound on the spectral norm of what was discarded."""
+    lost_scale: Floats | None
+    """When standardising, the scale that `lost` was measured under."""
     losing: bool = True
     """Whether truncation has been losing so much more than float32 would that float32 is worth trying."""
 
@@ -46,9 +51,9 @@ class Factor:
         return {**vars(self), "_room": None}
 
     @classmethod
-    def empty(cls, features: int, rank: int, *, center: bool, standardize: bool) -> Self:
+    def empty(cls, features: int, rank: int, *, center: bool, standardize: bool, weights: Floats | None = None) -> Self:
         nothing = np.empty((0, features))
-        return cls(Moments.empty(features), nothing, min(rank, features), center, standardize, 0.0, np.zeros(features))
+        return cls(Moments.empty(features), nothing, min(rank, features), center, standardize, weights, 0.0, None)
 
     def add(self, values: NDArray[Any], weights: Floats | None, worker: Worker) -> None:
         while len(values):
@@ -65,17 +70,21 @@ class Factor:
 
     def merge(self, other: "Factor", worker: Worker) -> None:
         between = self.moments.merge(other.moments)
-        self.lost, self.lost_under = self.bound() + other.bound(self.moments.squares), self.moments.squares
+        self._lose(other.bound(self.scale()))
         self.add_rows(other.rows, worker)
         if self.center:
             self.add_rows(between[None], worker)
 
-    def bound(self, squares: Floats | None = None) -> float:
-        """`lost`, under the scale of the present sums of squares, or of later ones. These only grow."""
-        if not (self.standardize and self.lost):
+    def bound(self, scale: Floats | None) -> float:
+        """`lost`, under another scale. A feature that had none then was constant, and has lost nothing."""
+        if scale is None or self.lost_scale is None or not self.lost:
             return self.lost
-        scale = inverse_deviations(self.moments.squares if squares is None else squares)
-        return self.lost * float((self.lost_under * scale * scale).max())
+        ratios = np.divide(scale, self.lost_scale, out=np.zeros_like(scale), where=self.lost_scale > 0)
+        return self.lost * float(ratios.max()) ** 2
+
+    def _lose(self, more: float) -> None:
+        scale = self.scale()
+        self.lost, self.lost_scale = self.bound(scale) + more, scale
 
     def _extend(self, wanted: int, worker: Worker) -> Floats:
         """Lengthen `rows` by up to `wanted`, at least two if that many are wanted, and return the new part."""
@@ -90,7 +99,7 @@ class Factor:
         return self.rows[held:]
 
     def scale(self) -> Floats | None:
-        return inverse_deviations(self.moments.squares) if self.standardize else None
+        return inverse_deviations(self.moments.squares, self.weights) if self.standardize else None
 
     def gram(self, dtype: type[np.floating[Any]], worker: Worker) -> Floats:
         """The products of the scaled rows with each other."""
@@ -119,11 +128,21 @@ class Factor:
             self._truncate(worker)
         self.rows = self.rows[: self.rank]
 
-    def compact(self, worker: Worker) -> None:
-        """Give up the room for new rows. A factor that has discarded nothing so far stays exact."""
-        if self.lost:
+    def forget_samples(self, worker: Worker) -> None:
+        """Turn the rows to their principal axes, which depend on the scatter alone, and give up the room for more.
+
+        A factor that has discarded nothing so far stays exact.
+        """
+        whole = self.rank == self.rows.shape[1]
+        truncates = self.lost and not whole and len(self.rows) > self.rank
+        if whole or truncates:
             self.reduce(worker)
+        if len(self.rows) and not truncates:  # QR is not enough: it leaves a row as it is for each constant feature
+            check_finite(gram := self.gram(np.float64, worker))
+            mix_in_place(np.linalg.eigh(gram)[1].T[::-1].copy(), self.rows)
+        if self.lost:
             self.rows, self._room = self.rows.copy(), None
+        self.moments.forget_samples(worker)
 
     def _truncate(self, worker: Worker) -> None:
         # Any orthonormal mixing of the rows leaves a positive semidefinite remainder, so the bound is a true one.
@@ -141,7 +160,7 @@ class Factor:
             if self.losing:
                 break
         rounding = _FLOAT32_ERROR * float(values[-1]) if dtype is np.float32 else 0.0
-        self.lost, self.lost_under = self.bound() + discarded + rounding, self.moments.squares
+        self._lose(discarded + rounding)
         mixing = np.ascontiguousarray(vectors[:, : -self.rank - 1 : -1].T, dtype)
 
         def mix(columns: slice) -> None:

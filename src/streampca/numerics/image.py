@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from streampca.numerics.moments import Moments, check_finite, exceeds_float64
 from streampca.numerics.products import Shifted, column_squares
+from streampca.numerics.rounding import by_size
 from streampca.numerics.worker import Floats, Worker, order_of
 
 _COLUMNS = 4096
@@ -44,10 +45,10 @@ class Image:
         random, (count, features) = np.random.default_rng(seed), values.shape
         if rounded and weights is None and not exceeds_float64(values):
             shifted = Shifted.roughly(values, axis=0)
-            rows = shifted.compute(np.float32, worker)
-            if shifted.suits_float32(squares := column_squares(rows)):
+            rows, sums = shifted.rounded(worker)
+            if shifted.suits_float32(squares := column_squares(rows), squares.max()):
                 self._spread(random.standard_normal((count, len(self.rows)), np.float32), rows, worker)
-                self._join(shifted.moments((np.ones(count, np.float32) @ rows).astype(np.float64), squares), worker)
+                self._join(shifted.moments(sums, squares), worker)
                 return
         rows = worker.buffer("shifted", (count + 1, features), np.float64, order_of(values))
         self.moments.absorb(values, weights, rows)
@@ -72,8 +73,11 @@ class Image:
         return along
 
     def _spread(self, along: Floats, values: Floats, worker: Worker) -> None:
-        def add_columns(columns: slice) -> Any:
-            self.rows[:, columns] += along.T @ values[:, columns]
+        parts = by_size(along)
+
+        def add_columns(columns: slice) -> None:
+            for part in parts:
+                self.rows[:, columns] += part.T @ values[:, columns]
 
         worker.each(add_columns, worker.shares(values.shape[1], _COLUMNS))
 

@@ -1,12 +1,13 @@
 """The largest eigenpairs of a positive semidefinite operator: block Lanczos with thick restarts."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from streampca.numerics.basis import complete, mix_in_place, orthonormalize, remove
-from streampca.numerics.products import ROUNDOFF
+from streampca.numerics.rounding import ROUNDOFF
 from streampca.numerics.worker import Floats
 
 Operator = Callable[[Floats], tuple[Floats, float]]
@@ -20,6 +21,8 @@ class Eigen:
     vectors: Floats
     """One a row."""
     errors: Floats
+    following: float = math.inf
+    """The next value after these, or more."""
     converged: bool = True
 
 
@@ -76,7 +79,8 @@ def lanczos(
         last = float(values[width - 1] / unit + np.linalg.norm(mixing[width - 1, newest] @ coupling / unit))
         errors, met = _judge(top / unit, last, residuals + blur, drift, tolerance)
         if met.all():
-            return Eigen(top, kept @ basis[:used], errors * unit)
+            rise = unit * float(np.linalg.norm(mixing[count, newest] @ coupling / unit))
+            return Eigen(top, kept @ basis[:used], errors * unit, float(values[count]) + rise)
         hopeless = (blur > 5 * tolerance * top / unit) | (~met & (residuals < 0.1 * blur))
         if hopeless.any() or step == steps - 1:
             break

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.numerics.worker import Floats
+from streampca.numerics.worker import Floats, Worker
 
 
 class NotFiniteError(ArithmeticError):
@@ -47,7 +47,10 @@ def subtract(values: NDArray[Any], shift: Floats, out: Floats) -> Floats:
 
 @dataclass
 class Moments:
-    """The mean is `anchor + offset`: a row of the data, and a difference that a large baseline cannot round away."""
+    """The mean is `anchor + offset`, in two parts so that a large baseline cannot round the second away.
+
+    During a pass the anchor is a row of the data. In a model it is the rounded mean.
+    """
 
     weight: float
     rows: int
@@ -102,6 +105,12 @@ class Moments:
         part = Moments.centre(values, weights, out[:-1])
         between = self.merge(part)
         out[-1] = between if center else part.mean * np.sqrt(part.weight)
+
+    def forget_samples(self, worker: Worker) -> None:
+        """Anchor the mean at its own rounded value. Knuth's two-sum keeps exactly what the rounding drops."""
+        mean = self.mean
+        moved = mean - self.anchor
+        self.anchor, self.offset = mean, (self.anchor - (mean - moved)) + (self.offset - moved)
 
     def copy(self) -> Self:
         return replace(self)

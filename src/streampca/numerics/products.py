@@ -1,5 +1,6 @@
 """The one heavy kernel: YᵀY summed in float64, multiplied in float32 where that is exact or allowed."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -8,18 +9,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.numerics.moments import Moments, check_finite, exceeds_float64, subtract
-from streampca.numerics.rank import for_fraction
+from streampca.numerics.rounding import Rounding
 from streampca.numerics.worker import Floats, Worker, even_spans, order_of, spans
 
-Precision = Literal["float64", "exact", "rounded"]
-"""`exact` uses float32 only for integers whose products it holds exactly; `rounded` also measures and keeps errors."""
-
-ROUNDOFF = 2.0**-24
 TILE = 1024  # also keeps clear of OpenBLAS's crash in a wide threaded syrk
 _EXACT_BELOW = 2.0**24
 _FEWEST_EXACT_ROWS = 192  # below this, summing each product in float64 costs what float32 saves
 _MOST_ROUNDED_ROWS = 4096  # the longer a sum stays in float32, the more it loses
-_FLOAT32_SQUARES = (1e-24, 1e36)
+FLOAT32_SQUARES = (1e-24, 1e34)
+
+
+@dataclass(frozen=True, eq=False)
+class Precision:
+    """Where a pass multiplies in float32."""
+
+    name: Literal["float64", "exact", "rounded"]
+    """Nowhere; for integers whose products it holds exactly; or wherever it has the range, measuring the error."""
+    spreads: Floats | None = None
+    """Roughly each column's deviation, if the products are rounded and the columns will be standardised."""
+    own_squares: bool = False
+    """Whether the diagonal is summed apart, and more exactly. Squares of counts round down more often than up, and
+    standardising would spread the diagonal's error to where the probes do not look."""
+    sparing: bool = False
+    """Whether the probes may take turns. That saves most of their time, and makes the estimate √8 times as cautious."""
 
 
 @dataclass(frozen=True)
@@ -50,15 +62,31 @@ class Shifted:
         shift = self.shift.astype(np.float64, copy=False) if dtype is np.float64 else self.shift
         return subtract(self.values, shift, out)
 
+    def rounded(self, worker: Worker) -> tuple[Floats, Floats]:
+        """In float32, and their column sums in float64: a mean's error gets multiplied by its distance to others."""
+        count, size = self.values.shape
+        if self.shift.ndim > 1:  # shifted by row, so that the sums mean nothing
+            return self.compute(np.float32, worker), np.zeros(size)
+        if self.shift.dtype == np.float32:  # float64 has digits to spare, and the shift can come off last
+            sums = np.einsum("ij->j", self.values, dtype=np.float64) - count * self.shift.astype(np.float64)
+            return self.compute(np.float32, worker), sums
+        exact = self.compute(np.float64, worker)
+        rounded = worker.buffer("rounded", exact.shape, np.float32, order_of(exact))
+        np.copyto(rounded, exact, casting="same_kind")
+        return rounded, np.dot(np.ones(count), exact)
+
+    def part(self, rows: slice) -> "Shifted":
+        return Shifted(self.values[rows], self.shift if self.shift.ndim == 1 else self.shift[rows])
+
     @property
     def whole_numbers(self) -> bool:
         return self.values.dtype.kind != "f" and not exceeds_float64(self.values)
 
-    def suits_float32(self, squares: Floats) -> bool:
-        """Whether columns with these sums of squares neither overflow nor underflow."""
-        if not squares.max() < _FLOAT32_SQUARES[1]:
+    def suits_float32(self, least: Floats, most: float) -> bool:
+        """Whether columns whose sums of squares lie between these bounds neither overflow nor underflow."""
+        if not most < FLOAT32_SQUARES[1]:
             return False
-        if self.whole_numbers or not (faint := squares < _FLOAT32_SQUARES[0]).any():
+        if self.whole_numbers or not (faint := ~(least > FLOAT32_SQUARES[0])).any():
             return True
         return bool((self.values[:, faint] == (self.shift[faint] if self.shift.ndim == 1 else self.shift)).all())
 
@@ -67,6 +95,11 @@ class Shifted:
         count, anchor = len(self.values), self.values[0].astype(np.float64)
         offset = (self.shift - anchor) + sums / count
         return Moments(float(count), count, anchor, offset, np.maximum(squares - sums * sums / count, 0))
+
+
+def exact_rows(mean_square: float) -> int:
+    """How many rows of integers float32 can sum the products of exactly, given their largest mean square."""
+    return int(0.85 * _EXACT_BELOW / max(mean_square, 1))
 
 
 def lower_tiles(size: int, threads: int) -> list[tuple[slice, slice]]:
@@ -88,33 +121,24 @@ def column_squares(values: Floats) -> Floats:
 class Products:
     matrix: Floats
     """Only the lower triangle holds, until `symmetric` is called."""
-    gap: Floats
-    """How far the diagonal is from sums that were not rounded to float32."""
-    rounded: bool = False
+    rounding: Rounding | None = None
+    """None if the products are exact."""
 
     @classmethod
     def empty(cls, size: int) -> Self:
-        return cls(np.zeros((size, size)), np.zeros(size))
+        return cls(np.zeros((size, size)))
 
     def add(self, shifted: Shifted, precision: Precision, worker: Worker) -> Floats:
         """Add the products of the shifted values, and return their column sums."""
-        whole_numbers = precision != "float64" and shifted.whole_numbers
-        if whole_numbers or precision == "rounded":
+        if precision.name == "rounded":
+            parts = even_spans(len(shifted.values), _MOST_ROUNDED_ROWS)
+            return sum((self._add_rounded(shifted.part(part), precision, worker) for part in parts), np.zeros(()))
+        if precision.name == "exact" and shifted.whole_numbers:
             values = shifted.compute(np.float32, worker)
-            squares = column_squares(values)
-            largest = float(squares.max())
             # By Cauchy-Schwarz no partial sum of a product exceeds the largest square.
-            if whole_numbers and largest < _EXACT_BELOW:
+            if (largest := float(column_squares(values).max())) < _EXACT_BELOW:
                 return self.add_rows(values, worker)
-            if precision == "rounded":
-                if shifted.suits_float32(squares):
-                    self.rounded = True
-                    self.gap -= squares + self.matrix.diagonal()
-                    parts = even_spans(len(values), _MOST_ROUNDED_ROWS)
-                    sums = sum((self.add_rows(values[part], worker) for part in parts), np.zeros(()))
-                    self.gap += self.matrix.diagonal()
-                    return sums
-            elif (length := int(0.85 * len(values) * _EXACT_BELOW / largest)) >= _FEWEST_EXACT_ROWS:
+            if (length := exact_rows(largest / len(values))) >= _FEWEST_EXACT_ROWS:
                 parts = even_spans(len(values), length)
                 return sum((self._add_exactly(values[part], worker) for part in parts), np.zeros(()))
         return self.add_rows(shifted.compute(np.float64, worker), worker)
@@ -123,9 +147,38 @@ class Products:
         fits = column_squares(whole_numbers).max() < _EXACT_BELOW
         return self.add_rows(whole_numbers if fits else whole_numbers.astype(np.float64), worker)
 
+    def _add_rounded(self, shifted: Shifted, precision: Precision, worker: Worker) -> Floats:
+        size, spreads = len(self.matrix), precision.spreads
+        rounding = self.rounding or Rounding.empty(np.ones(size) if spreads is None else 1 / spreads)
+        rows, sums = shifted.rounded(worker)
+        expected, energy = rounding.expected(rows, worker, in_turn=precision.sparing and rounding.has_many)
+        # The probes bound each column's sum of squares: from below by Cauchy-Schwarz, and roughly from above.
+        least = np.einsum("jk,jk->j", expected, expected) / (energy or 1)
+        if not shifted.suits_float32(least, energy * max(1, rounding.scale.min() ** -2)):
+            return self.add_rows(shifted.compute(np.float64, worker), worker)
+        squares = column_squares(rows) if precision.own_squares else None
+        probes = rounding.probes.astype(np.float64)
+
+        def add_tile(tile: tuple[slice, slice]) -> list[tuple[slice, Floats]]:
+            down, across = tile
+            product = (rows[:, down].T @ rows[:, across]).astype(np.float64)
+            if down == across and squares is not None:
+                np.fill_diagonal(product, squares[down])
+            self.matrix[tile] += product
+            mirrored = [] if down == across else [(across, product.T @ probes[down])]
+            return [(down, product @ probes[across]), *mirrored]
+
+        found, tiles = np.zeros(probes.shape), lower_tiles(size, worker.threads)
+        for batch in spans(len(tiles), 8 * worker.threads):  # few results wait at a time
+            for part, image in itertools.chain(*worker.each(add_tile, tiles[batch])):
+                found[part] += image
+        rounding.add(rows, found, expected, worker)
+        self.rounding = rounding
+        return sums
+
     def add_rows(self, rows: Floats, worker: Worker, signs: Floats | None = None) -> Floats:
-        """Add each row's outer product, in the rows' own precision, and return the column sums."""
-        sums: Floats = (np.ones(len(rows), rows.dtype) @ rows).astype(np.float64)
+        """Add each row's outer product, which the rows' type must hold without loss, and return the column sums."""
+        sums: Floats = np.dot(np.ones(len(rows), rows.dtype), rows).astype(np.float64)
         check_finite(sums)
         signed = rows if signs is None else rows * signs[:, None]
 
@@ -137,8 +190,8 @@ class Products:
 
     def merge(self, other: "Products", worker: Worker) -> None:
         self.matrix += other.matrix
-        self.gap += other.gap
-        self.rounded |= other.rounded
+        if other.rounding:
+            self.rounding = (self.rounding or Rounding.empty(other.rounding.scale)).merged(other.rounding)
 
     def symmetric(self) -> Floats:
         """The whole matrix, mirrored in place."""
@@ -150,35 +203,3 @@ class Products:
             for columns in sides[:position]:
                 self.matrix[columns, rows] = self.matrix[rows, columns].T
         return self.matrix
-
-    def errors(self, values: Floats, vectors: Floats, diagonal: Floats, scale: Floats | None = None) -> Floats:
-        """How far float32 may have moved these eigenvalues of the matrix, with `scale` applied to both its sides."""
-        if not self.rounded:
-            return np.zeros_like(values)
-        largest_gap = np.abs(self.gap if scale is None else self.gap * scale**2).max()
-        # Copies of one column round alike, so their errors add up along a component instead of cancelling.
-        relative = np.divide(self.gap, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
-        shared = np.abs(np.einsum("kj,kj,j->k", vectors, vectors, relative))
-        measured = 5 * (largest_gap + ROUNDOFF * values) + 2 * shared * values
-        # With few large columns their gaps can be small by luck, so the size of a component's own columns sets a floor.
-        along = np.einsum("kj,kj,j->k", vectors, vectors, diagonal if scale is None else diagonal * scale**2)
-        errors: Floats = np.maximum(measured, 4 * ROUNDOFF * along)
-        return errors
-
-
-def float32_may_hold(sample: Floats, count: int | float, lines: int, *, whole_numbers: bool) -> bool:
-    """Whether rounded products are likely to meet the promise, judged from a centred sample of the `lines` lines.
-
-    `count` is k, or a fraction of the variance. Only time is lost if this is wrong: every solve checks the outcome.
-    """
-    sample = sample / (np.abs(sample).max() or 1)
-    spectrum = np.linalg.eigvalsh(sample.T @ sample if len(sample) > sample.shape[1] else sample @ sample.T)[::-1]
-    if isinstance(count, float):
-        count = for_fraction(spectrum, float(spectrum.sum()), count) or len(spectrum) + 1
-    if count > len(spectrum):
-        return False
-    # Each diagonal entry is off by a few roundoffs a panel of some hundred lines, and panels are independent.
-    # But squares of integers round one way more often than the other, and that does not average out.
-    roundoffs = 13 / math.sqrt(max(1, lines / 512)) + (1.8 if whole_numbers else 0.2)
-    squares = np.einsum("ij,ij->j", sample, sample)
-    return bool(ROUNDOFF * max(5 * roundoffs * squares.max(), 4 * squares.mean()) < 7e-7 * spectrum[count - 1])

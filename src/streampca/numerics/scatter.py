@@ -52,4 +52,9 @@ class Scatter:
         if len(self.signs):
             self.products.add_rows(self.corrections, worker, self.signs)
             self.corrections, self.signs = self.corrections[:0].copy(), self.signs[:0]
-        self.moments.squares = np.maximum(self.products.matrix.diagonal() - self.products.gap, 0)
+        self.moments.squares = np.maximum(self.products.matrix.diagonal(), 0)
+
+    def forget_samples(self, worker: Worker) -> None:
+        """Leave nothing that a row of the data could be read from."""
+        self.settle(worker)
+        self.moments.forget_samples(worker)

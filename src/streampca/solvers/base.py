@@ -9,14 +9,15 @@ import numpy as np
 
 from streampca.engine.blas import blas_threads, threads_for
 from streampca.errors import AccuracyError, DataError, UsageError
-from streampca.model import RULES, Settings, Solution, counted_samples
+from streampca.model import RULES, Settings, Solution, counted_samples, kept_weights
 from streampca.numerics import rank
 from streampca.numerics.basis import fix_signs
 from streampca.numerics.eigen import Symmetric, eigen_cost, largest, spectrum_bytes
 from streampca.numerics.factor import Factor
 from streampca.numerics.lanczos import Eigen
 from streampca.numerics.moments import Moments, check_finite
-from streampca.numerics.products import Precision, Shifted, float32_may_hold
+from streampca.numerics.products import FLOAT32_SQUARES, Precision, Shifted, exact_rows
+from streampca.numerics.rounding import PROBES, float32_margin
 from streampca.numerics.scatter import Scatter
 from streampca.numerics.worker import Floats
 from streampca.source.arrangement import Demand
@@ -29,6 +30,8 @@ FIRST_GUESS = 32
 """How many components are tried first for a fraction of the variance."""
 _WORTH_ROUNDING = 2e9  # multiplications; fewer take less time than finding out whether float32 would do
 _PILOT = 384
+_NARROWEST = 48  # below this size, measuring the error costs what float32 saves
+_LONG_EXACT_SUM = 1536  # rows; exact sums as long as this are as fast as rounded ones with their probes
 
 State = Scatter | Factor | Moments
 
@@ -61,11 +64,21 @@ class Problem:
         """k, as far as it is known before solving."""
         return planned_count(self.settings, self.most)
 
+    @property
+    def is_centred_late(self) -> bool:
+        """Whether columns are only shifted near their means, which is cheaper, and centred on the samples' side."""
+        return self.settings.center and not self.settings.standardize and not self.matrix.weighted
+
+    @property
+    def feature_weights(self) -> Floats | None:
+        """Those that standardising must put back."""
+        return kept_weights(self.matrix.features) if self.settings.standardize else None
+
     def may_round(self, size: int) -> bool:
         """Whether float32 is worth trying, for `size` multiplications a value."""
-        work = self.matrix.rows * self.matrix.columns * (size + 32)  # narrow rows cost their bytes too
+        worthwhile = size >= _NARROWEST and self.matrix.rows * self.matrix.columns * (size + 32) > _WORTH_ROUNDING
         partial = isinstance(self.settings.n_components, int | float) and self.count < self.most
-        return self.rounding and self.settings.precision == "auto" and partial and work > _WORTH_ROUNDING
+        return self.rounding and self.settings.precision == "auto" and partial and worthwhile
 
 
 class Solver(Protocol):
@@ -92,30 +105,40 @@ def refuse_rules(settings: Settings, solver: str) -> None:
 
 
 def choose_precision(reader: Reader, problem: Problem, size: int) -> Precision:
-    """For products of `size` × `size`."""
+    """For products of `size` × `size`, judged from a sample of the first piece."""
     settings, matrix = problem.settings, problem.matrix
     if settings.precision == "float64":
-        return "float64"
+        return Precision("float64")
     on_workers = reader.engine.client is not None and matrix.runs[0].header.location is None
     if not problem.may_round(size) or on_workers:
-        return "exact"
-    values, by_rows = reader.first_piece().values, reader.blocks.by_rows
-    lines = max(_PILOT, 2 * problem.count)
-    step = -(-values.shape[not by_rows] // lines)
-    values = values[::step] if by_rows else values[:, ::step]
-    sample = values - Shifted.roughly(values, axis=0).shift.astype(np.float64) * settings.center
-    if settings.standardize:
-        sample /= np.where((spread := sample.std(axis=0)) > 0, spread, np.inf)
+        return Precision("exact")
+    piece, by_rows = reader.first_piece(), reader.blocks.by_rows
+    step = -(-piece.values.shape[not by_rows] // max(_PILOT, 2 * problem.count))
+    values = piece.values[::step] if by_rows else piece.values[:, ::step]
+    sample, spreads = values - Shifted.roughly(values, axis=0).shift.astype(np.float64) * settings.center, None
     if not np.isfinite(sample).all():
-        return "exact"
+        return Precision("exact")
+    whole_numbers = values.dtype.kind != "f" and (by_rows or problem.is_centred_late)
+    if whole_numbers and exact_rows(np.square(sample).mean(axis=int(not by_rows)).max()) >= _LONG_EXACT_SUM:
+        return Precision("exact")
+    few_bits = not (np.ldexp(np.frexp(sample)[0], 16) % 1).any()  # counts, though perhaps scaled and stored as floats
+    if settings.standardize:
+        spreads = sample.std(axis=0)
+        varying = spreads[spreads > 0]
+        if not (len(varying) and FLOAT32_SQUARES[0] < varying.min() ** 2 <= varying.max() ** 2 < FLOAT32_SQUARES[1]):
+            return Precision("exact")
+        sample /= np.where(spreads > 0, spreads, np.inf)
+        spreads = np.where(spreads > 0, spreads, np.median(varying))
     assert isinstance(settings.n_components, int | float)
-    total = matrix.rows if by_rows else matrix.columns
-    whole_numbers = values.dtype.kind != "f" and not settings.standardize
+    tolerance = 1e-6 if by_rows else 3e-6  # the last pass over columns mends the variances
+    lines, sample = (matrix.rows, sample) if by_rows else (matrix.columns, sample.T)
     with blas_threads(1):
-        holds = float32_may_hold(
-            sample if by_rows else sample.T, settings.n_components, total, whole_numbers=whole_numbers
-        )
-    return "rounded" if holds else "exact"
+        margin = float32_margin(sample, settings.n_components, lines, tolerance)
+    if margin < 1:
+        return Precision("exact")
+    if not by_rows:  # the columns come standardised, and these products are too large for the extras to count
+        return Precision("rounded", own_squares=True)
+    return Precision("rounded", spreads, settings.standardize or few_bits, margin > 1.25 * math.sqrt(PROBES))
 
 
 def count_by_rule(settings: Settings, spectrum: Floats, samples: float, features: int) -> int:
@@ -151,7 +174,7 @@ def leading(settings: Settings, most: int, total: float, top: Callable[[int], Ei
 def first(found: Eigen, count: int) -> Eigen:
     if count >= len(found.values):
         return found
-    return Eigen(found.values[:count], found.vectors[:count].copy(), found.errors[:count])
+    return Eigen(found.values[:count], found.vectors[:count].copy(), found.errors[:count], float(found.values[count]))
 
 
 def dense_cost(settings: Settings, size: int, count: int, room: float) -> tuple[float, int]:
@@ -179,8 +202,10 @@ def dense_leading(
         return leading(settings, most, total, top)
 
 
-def check_rounding(values: Floats, errors: Floats) -> None:
-    if (failing := errors > 1e-6 * values + 1e-13 * values[0]).any():
+def check_rounding(values: Floats, errors: Floats, residuals: Floats) -> None:
+    if (
+        failing := (errors > 1e-6 * values + 1e-13 * values[0]) | (residuals > 1e-5 * values + 1e-12 * values[0])
+    ).any():
         most = int(failing.argmax())
         raise RoundingError(
             f"this model's sums were multiplied in float32 and hold k = {most} at most, not {len(values)}: lower k, "
@@ -188,9 +213,15 @@ def check_rounding(values: Floats, errors: Floats) -> None:
         )
 
 
-def finished(components: Floats, values: Floats, errors: Floats) -> Solution:
+def float64_errors(values: Floats) -> Floats:
+    """What float64 may lose in the eigensolver, and in long sums of equal terms, which all round one way."""
+    errors: Floats = 2e-14 * values[0] + 1e-11 * values
+    return errors
+
+
+def finished(components: Floats, values: Floats, errors: Floats, scale: Floats | None) -> Solution:
     """With signs fixed, and float64's own rounding added to the errors."""
-    return Solution(fix_signs(components), values, errors + 1e-14 * values[0])
+    return Solution(fix_signs(components), values, errors + float64_errors(values), scale)
 
 
 def padded(found: Eigen, count: int) -> Eigen:
@@ -201,9 +232,11 @@ def padded(found: Eigen, count: int) -> Eigen:
     return Eigen(values, np.pad(found.vectors, ((0, extra), (0, 0))), errors)
 
 
-def check_range(moments: Moments, settings: Settings) -> None:
+def check_range(moments: Moments, problem: Problem) -> None:
     """Refuse values whose squares overflow, or would vanish and be taken for constant."""
-    check_finite(np.array([moments.squares.sum(), settings.total(moments)]))
+    settings = problem.settings
+    total = settings.total(moments, settings.scale(moments, problem.feature_weights))
+    check_finite(np.array([moments.squares.sum(), total]))
     sizes = np.maximum(np.abs(moments.anchor) + np.abs(moments.offset), np.sqrt(moments.squares))
     sizes = sizes if settings.standardize else sizes.max(keepdims=True)
     if ((sizes > 0) & (sizes < 1e-140)).any():

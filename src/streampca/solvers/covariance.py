@@ -3,12 +3,14 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from streampca.engine.budget import Budget
 from streampca.model import Settings, Solution, most_components
 from streampca.numerics.eigen import Symmetric
 from streampca.numerics.products import TILE, Precision
 from streampca.numerics.scatter import Scatter
-from streampca.numerics.worker import Worker
+from streampca.numerics.worker import Floats, Worker
 from streampca.solvers import base
 from streampca.solvers.base import Problem
 from streampca.source.arrangement import Demand, Side
@@ -26,9 +28,9 @@ def product_demand(problem: Problem, side: Side, size: int, room: float) -> Dema
         lines=max(4096, 2**21 // size),
         seconds=size * (base.FLOP32 if single else base.FLOP64),
         overhead=128,
-        value_bytes=9,
-        summary_bytes=matrix + 1200 * size,
-        thread_bytes=16 * min(size, TILE) ** 2 + (4 << 20),
+        value_bytes=9 + 4 * (single and not np.can_cast(problem.matrix.dtype, np.float32)),  # shifted before rounding
+        summary_bytes=matrix + 1600 * size,
+        thread_bytes=16 * min(size, TILE) ** 2 + (5 << 20),
         finish_bytes=matrix + solving,
         finish_seconds=seconds,
         merge_seconds=3e-9 * size**2 + 1e-4,
@@ -54,21 +56,25 @@ class _Kernel:
 def summarize(reader: Reader, problem: Problem) -> tuple[Scatter, None]:
     features = problem.matrix.columns
     kernel = _Kernel(features, base.choose_precision(reader, problem, features))
-    scatter = reader.fold(kernel, Scatter, "covariance", kernel.precision)
+    scatter = reader.fold(kernel, Scatter, "covariance", kernel.precision.name)
     scatter.settle(Worker())
     return scatter, None
 
 
-def solve(scatter: Scatter, settings: Settings, budget: Budget, *, checked: bool = True) -> Solution:
-    """Unless `checked`, the errors may be beyond the promise."""
+def solve(
+    scatter: Scatter, settings: Settings, weights: Floats | None, budget: Budget, *, checked: bool = True
+) -> Solution:
+    """`weights` are those of the features. Unless `checked`, the errors may be beyond the promise."""
     moments, products = scatter.moments, scatter.products
-    scale, features = settings.scale(moments), len(moments.anchor)
+    scale, features = settings.scale(moments, weights), len(moments.anchor)
     symmetric = Symmetric(
         products.symmetric(), scale, None if settings.center else moments.mean * math.sqrt(moments.weight)
     )
     shape = (max(moments.weight, most_components(moments)), features)
-    found = base.dense_leading(symmetric, settings, shape, settings.total(moments), budget.checker("solving"))
-    errors = found.errors + products.errors(found.values, found.vectors, products.matrix.diagonal(), scale)
-    if products.rounded and checked:
-        base.check_rounding(found.values, errors)
-    return base.finished(found.vectors, found.values, errors)
+    found = base.dense_leading(symmetric, settings, shape, settings.total(moments, scale), budget.checker("solving"))
+    errors = found.errors
+    if products.rounding:
+        errors = errors + products.rounding.errors(found.values, found.vectors, products.matrix.diagonal(), scale)
+        if checked:
+            base.check_rounding(found.values, errors, errors)
+    return base.finished(found.vectors, found.values, errors, scale)

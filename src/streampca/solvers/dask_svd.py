@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.model import RULES, Settings, Solution
+from streampca.model import RULES, Solution
 from streampca.numerics.factor import Factor
 from streampca.numerics.lanczos import Eigen
 from streampca.numerics.moments import Moments
@@ -70,20 +70,21 @@ class _Rows(sketch.FactorKernel):
 @dataclass(frozen=True)
 class _Columns:
     samples: int
-    settings: Settings
+    centring: wide.Centring
 
     def start(self) -> Factor:
         return Factor.empty(self.samples, self.samples, center=False, standardize=False)
 
     def add(self, summary: Factor, piece: Piece, worker: Worker) -> None:
-        summary.add_rows(_compressed(wide.deviations(piece.values, piece.weights, self.settings, worker)[0].T), worker)
+        summary.add_rows(_compressed(self.centring.deviations(piece, worker)[0].T), worker)
 
 
 def summarize(reader: Reader, problem: Problem) -> tuple[Factor | Moments, Solution | None]:
     matrix, settings = problem.matrix, problem.settings
     if reader.blocks.by_rows:
-        return reader.fold(_Rows(matrix.columns, matrix.columns, settings), Factor, "SVD", "svd"), None
-    rows = reader.fold(_Columns(matrix.rows, settings), Factor, "SVD", "svd").rows
+        kernel = _Rows(matrix.columns, matrix.columns, settings, problem.feature_weights)
+        return reader.fold(kernel, Factor, "SVD", "svd"), None
+    rows = reader.fold(_Columns(matrix.rows, wide.Centring.of(problem)), Factor, "SVD", "svd").rows
     roots, vectors = np.linalg.svd(rows, full_matrices=False)[1:]
     del rows
     spectrum = Eigen(roots**2, vectors, np.zeros_like(roots))

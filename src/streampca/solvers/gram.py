@@ -3,8 +3,8 @@
 import contextlib
 from dataclasses import dataclass, replace
 
-from streampca.model import Settings, Solution
-from streampca.numerics.eigen import Symmetric
+from streampca.model import Solution
+from streampca.numerics.eigen import Symmetric, quotient_errors
 from streampca.numerics.lanczos import Eigen
 from streampca.numerics.moments import Moments
 from streampca.numerics.products import Precision, Products
@@ -25,32 +25,34 @@ def demands(problem: Problem, room: float) -> list[Demand]:
 @dataclass(frozen=True)
 class _Kernel:
     samples: int
-    settings: Settings
-    late: bool
+    centring: wide.Centring
     precision: Precision
 
     def start(self) -> Products:
         return Products.empty(self.samples)
 
     def add(self, summary: Products, piece: Piece, worker: Worker) -> None:
-        summary.add(wide.lines_of(piece, self.settings, self.late, worker), self.precision, worker)
+        summary.add(self.centring.lines(piece, worker), self.precision, worker)
 
 
 def _eigen(reader: Reader, problem: Problem, precision: Precision) -> Eigen:
-    matrix, late = problem.matrix, wide.is_centred_late(problem)
-    products = reader.fold(_Kernel(matrix.rows, problem.settings, late, precision), Products, "Gram matrix", precision)
+    matrix = problem.matrix
+    products = reader.fold(
+        _Kernel(matrix.rows, wide.Centring.of(problem), precision), Products, "Gram matrix", precision.name
+    )
     gram = products.symmetric()
     diagonal = gram.diagonal().copy()
-    if late:
+    if problem.is_centred_late:
         means = gram.mean(axis=0)
         gram -= means
         gram -= (means - means.mean())[:, None]
     check = reader.engine.budget.less(gram.nbytes).checker("solving")
     shape = (max(matrix.weight, matrix.rows), matrix.columns)
     found = base.dense_leading(Symmetric(gram), problem.settings, shape, float(gram.trace()), check)
-    found = replace(found, errors=found.errors + products.errors(found.values, found.vectors, diagonal))
-    if products.rounded:
-        base.check_rounding(found.values, found.errors)
+    if products.rounding:
+        residuals = found.errors + products.rounding.errors(found.values, found.vectors, diagonal)
+        found = replace(found, errors=quotient_errors(found, residuals))
+        base.check_rounding(found.values, found.errors, residuals)
     return found
 
 
@@ -58,4 +60,4 @@ def summarize(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
     found = None
     with contextlib.suppress(base.RoundingError):
         found = _eigen(reader, problem, base.choose_precision(reader, problem, problem.matrix.rows))
-    return wide.finish(reader, problem, found or _eigen(reader, problem, "exact"))
+    return wide.finish(reader, problem, found or _eigen(reader, problem, Precision("exact")))

@@ -3,18 +3,19 @@
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from streampca.engine.blas import threads_for
 from streampca.errors import AccuracyError
-from streampca.model import Settings, Solution
+from streampca.model import Solution
 from streampca.numerics.eigen import Symmetric, largest
 from streampca.numerics.image import Image, Probe
 from streampca.numerics.lanczos import Eigen, block_width, lanczos
 from streampca.numerics.moments import Moments, check_finite
 from streampca.numerics.products import Shifted
+from streampca.numerics.rounding import PROBES, directions
 from streampca.numerics.worker import Floats, Worker
 from streampca.solvers import base, wide
 from streampca.solvers.base import Problem
@@ -52,6 +53,7 @@ def demands(problem: Problem, room: float) -> list[Demand]:
             seconds=4 * width * (base.FLOP32 if problem.may_round(40 * width) else base.FLOP64) * 1.2,
             overhead=24,
             passes=passes,
+            value_bytes=8 if side == "columns" or np.can_cast(problem.matrix.dtype, np.float32) else 12,
             line_bytes=16 * width,
             summary_bytes=block + 40 * size,
             thread_bytes=8 * width * 4096 + (4 << 20),
@@ -96,14 +98,13 @@ class _RowStep:
 @dataclass(frozen=True)
 class _ColumnStep:
     probe: Probe
-    settings: Settings
-    late: bool
+    centring: wide.Centring
 
     def start(self) -> Image:
         return Image.empty(self.probe)
 
     def add(self, summary: Image, piece: Piece, worker: Worker) -> None:
-        summary.add(wide.lines_of(piece, self.settings, self.late, worker), None, self.probe, worker)
+        summary.add(self.centring.lines(piece, worker), None, self.probe, worker)
 
 
 def _step(reader: Reader, kernel: _RowStep | _ColumnStep) -> Floats:
@@ -124,7 +125,7 @@ def _over_rows(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
     opening = reader.fold(kernel, Image, "means", repr(kernel))
     moments, start = opening.moments, [opening.rows]
     del opening
-    scale, root = settings.scale(moments), math.sqrt(moments.weight)
+    scale, root = settings.scale(moments, problem.feature_weights), math.sqrt(moments.weight)
     shift = moments.mean.astype(np.float32) if np.can_cast(matrix.dtype, np.float32) else moments.mean
     missed = ((moments.anchor - shift) + moments.offset) * root
     if not settings.center:
@@ -142,8 +143,8 @@ def _over_rows(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
                 line += along * row
         return image if scale is None else np.multiply(image, scale, out=image)
 
-    found = _leading(reader, problem, apply, matrix.columns, settings.total(moments), start)
-    return moments, base.finished(found.vectors, found.values, found.errors)
+    found = _leading(reader, problem, apply, matrix.columns, settings.total(moments, scale), start)
+    return moments, base.finished(found.vectors, found.values, found.errors, scale)
 
 
 def _warm(start: Floats, known: Floats) -> None:
@@ -154,14 +155,15 @@ def _warm(start: Floats, known: Floats) -> None:
 
 
 def _over_columns(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
-    settings, samples, late = problem.settings, problem.matrix.rows, wide.is_centred_late(problem)
-    total = 0.0
+    settings, samples, late = problem.settings, problem.matrix.rows, problem.is_centred_late
+    total, centring = 0.0, wide.Centring.of(problem)
     if isinstance(settings.n_components, float):
-        total = settings.total(wide.project(reader, problem, np.empty((0, samples)))[1])
+        moments = wide.project(reader, problem, np.empty((0, samples)))[1]
+        total = settings.total(moments, settings.scale(moments, problem.feature_weights))
 
     def apply(rows: Floats, rounded: bool) -> Floats:
         rows = rows - rows.mean(axis=1, keepdims=True) if late else rows
-        image = _step(reader, _ColumnStep(Probe.of(rows, rounded=rounded), settings, late))
+        image = _step(reader, _ColumnStep(Probe.of(rows, rounded=rounded), centring))
         return np.subtract(image, image.mean(axis=1, keepdims=True), out=image) if late else image
 
     return wide.finish(reader, problem, _leading(reader, problem, apply, samples, total, []))
@@ -182,12 +184,15 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
         if size < _SMALL_BLOCKS * (width + 1):
             return largest(Symmetric(apply(np.eye(size), False)), count, budget.room)
         for rounded in (True, False) if problem.may_round(40 * width) else (False,):
-            operator = _measured(apply) if rounded else lambda rows: (apply(rows, False), 0.0)
+            measured = _Measured(apply)
+            operator = measured if rounded else lambda rows: (apply(rows, False), 0.0)
             worth = problem.patience * block_width(problem.count) / width
             found = lanczos(
                 operator, _start(starts, width, size), count, blocks=blocks, steps=_MOST_PASSES, worth=worth
             )
             if found.converged:
+                if rounded and reader.blocks.by_rows:  # over columns, the last pass gives the variances in float64
+                    found = measured.checked(found)
                 if growing:
                     starts.append(found.vectors)
                 return found
@@ -209,17 +214,37 @@ def _start(starts: list[Floats], width: int, size: int) -> Floats:
     return np.vstack([given, np.random.default_rng(width).standard_normal((width - len(given), size))])
 
 
-def _measured(apply: Apply) -> Callable[[Floats], tuple[Floats, float]]:
-    """In float32, with one more row that is a mix of the others: how far its image is from theirs is the error."""
+@dataclass
+class _Measured:
+    """The operator in float32, with one more row that mixes the others: its image should be the mix of theirs."""
 
-    def operator(rows: Floats) -> tuple[Floats, float]:
-        mix = np.random.default_rng(1).standard_normal(len(rows))
-        image = apply(np.vstack([rows, mix @ rows]), True)
-        unit = float(np.abs(image[-1]).max()) or 1.0
-        gap, size = (float(np.linalg.norm(row / unit)) for row in (image[-1] - mix @ image[:-1], image[-1]))
-        return image[:-1], max(gap / (size or 1.0), 1e-8)
+    apply: Apply
+    gaps: list[Floats] = field(default_factory=list)
+    """How far it was from that in the first steps, which have the most weight in the result."""
 
-    return operator
+    def __call__(self, rows: Floats) -> tuple[Floats, float]:
+        mix = directions(len(rows))[:, len(self.gaps) % PROBES]
+        image = self.apply(np.vstack([rows, mix @ rows]), True)
+        gap, unit = image[-1] - mix @ image[:-1], float(np.abs(image[-1]).max()) or 1.0
+        self.gaps += [gap] * (len(self.gaps) < PROBES)
+        error, size = (float(np.linalg.norm(row / unit)) for row in (gap, image[-1]))
+        return image[:-1], max(error / (size or 1.0), 1e-8)
+
+    def checked(self, found: Eigen) -> Eigen:
+        """Allowing for errors along the vectors themselves, as copied or two-valued columns leave.
+
+        Those move a value without any asymmetry for Lanczos to see. If they may matter, one more pass is in float64.
+        """
+        unit = float(found.values[0]) or 1.0
+        gaps = np.array(self.gaps) / unit
+        along = np.abs(gaps @ found.vectors.T)
+        by_chance = 4 * np.linalg.norm(gaps, axis=1, keepdims=True) / math.sqrt(gaps.shape[1])
+        # Each step gives one sample of them, which may well be small by luck.
+        errors = found.errors + 30 * unit * np.linalg.norm(along * (along > by_chance), axis=0)
+        if (errors <= 1e-6 * found.values + 1e-13 * unit).all():
+            return replace(found, errors=errors)
+        values = np.einsum("kj,kj->k", found.vectors, self.apply(found.vectors, False))
+        return replace(found, values=np.sort(np.maximum(values, 0))[::-1])
 
 
 def summarize(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:

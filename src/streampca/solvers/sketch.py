@@ -72,10 +72,12 @@ class FactorKernel:
     features: int
     rank: int
     settings: Settings
+    feature_weights: Floats | None
 
     def start(self) -> Factor:
+        center, standardize = self.settings.center, self.settings.standardize
         return Factor.empty(
-            self.features, self.rank, center=self.settings.center, standardize=self.settings.standardize
+            self.features, self.rank, center=center, standardize=standardize, weights=self.feature_weights
         )
 
     def add(self, summary: Factor, piece: Piece, worker: Worker) -> None:
@@ -85,10 +87,8 @@ class FactorKernel:
 def summarize(reader: Reader, problem: Problem) -> tuple[Factor, None]:
     features = problem.matrix.columns
     rank = problem.rank or rank_for(problem.settings, problem.most, features, reader.planned_room)
-    factor = reader.fold(FactorKernel(features, rank, problem.settings), Factor, "sketch", f"sketch {rank}")
-    with reader.engine.local().team() as worker:
-        factor.compact(worker)
-    return factor, None
+    kernel = FactorKernel(features, rank, problem.settings, problem.feature_weights)
+    return reader.fold(kernel, Factor, "sketch", f"sketch {rank}"), None
 
 
 def with_room_for(factor: Factor, settings: Settings) -> Factor:
@@ -120,8 +120,10 @@ def _solve(factor: Factor, settings: Settings, budget: Budget) -> Solution:
     else:
         values, mixing = np.linalg.eigh(factor.gram(np.float64, Worker()))
         values, vectors = np.maximum(values[::-1], 0), mixing.T[::-1]
-    is_whole = factor.bound() <= NULL * values[0]
-    count = _count(factor, settings, values * units, most, most if is_whole else min(most, factor.rank))
+    is_whole = factor.bound(scale) <= NULL * values[0]
+    final_scale = settings.scale(moments, factor.weights)
+    total = settings.total(moments, final_scale)
+    count = _count(factor, settings, values * units, total, most, most if is_whole else min(most, factor.rank))
     budget.check(f"holding {count:,} components", 8 * (count + 4) * features)
     found = base.padded(Eigen(values[:count] * units, vectors[:count].copy(), np.zeros(min(count, len(values)))), count)
     components = found.vectors
@@ -130,13 +132,12 @@ def _solve(factor: Factor, settings: Settings, budget: Budget) -> Solution:
         if scale is not None:
             components *= scale
     # All that was discarded together is the total less what is left, which sometimes is the tighter bound.
-    total = settings.total(moments)
     discarded = max(0.0, total - float(values.sum()) * units) + 1e-5 * total * (not is_whole)
-    lost = min(factor.bound() * units, discarded + 1e-14 * total)
-    return base.finished(orthonormalize(components), found.values, np.full(count, lost))
+    lost = min(factor.bound(scale) * units, discarded + 1e-14 * total)
+    return base.finished(orthonormalize(components), found.values, np.full(count, lost), final_scale)
 
 
-def _count(factor: Factor, settings: Settings, values: Floats, most: int, held: int) -> int:
+def _count(factor: Factor, settings: Settings, values: Floats, total: float, most: int, held: int) -> int:
     """k, of the `most` components that the data has and the `held` that the factor knows."""
     wanted, moments = settings.n_components, factor.moments
     if wanted in RULES:
@@ -146,30 +147,30 @@ def _count(factor: Factor, settings: Settings, values: Floats, most: int, held: 
         return base.count_by_rule(settings, spectrum, max(moments.weight, most), factor.rows.shape[1])
     if wanted is None:
         return held
-    count = (
-        (for_fraction(values[:held], settings.total(moments), wanted) or most) if isinstance(wanted, float) else wanted
-    )
+    count = (for_fraction(values[:held], total, wanted) or most) if isinstance(wanted, float) else wanted
     assert isinstance(count, int)
     if min(count, most) > held:
         raise AccuracyError(f"this sketch holds k = {held} at most, which is short of {wanted}: lower k, or fit again")
     return min(count, most)
 
 
-def from_solution(moments: Moments, solution: Solution, settings: Settings, rank: int) -> Factor:
-    """A sketch that holds what a solved model of any other kind knows."""
-    values, scale = solution.values[:rank], settings.scale(moments)
+def from_solution(
+    moments: Moments, solution: Solution, settings: Settings, weights: Floats | None, rank: int
+) -> Factor:
+    """A sketch that holds what a solved model of any other kind knows. `weights` are those of the features."""
+    values, scale = solution.values[:rank], solution.scale
     rows = solution.components[:rank] * np.sqrt(values)[:, None]
     if scale is not None:
         rows = np.divide(rows, scale, out=np.zeros_like(rows), where=scale > 0)
     errors = solution.errors[:rank]
     rest = min(
-        float(values[-1] + errors[-1]), max(0.0, settings.total(moments) - float(values.sum())) + float(errors.sum())
+        float(values[-1] + errors[-1]),
+        max(0.0, settings.total(moments, scale) - float(values.sum())) + float(errors.sum()),
     )
     if len(values) >= most_components(moments):
         rest = 0.0
     # Components that are not exact eigenvectors leave a remainder of the size of their residuals.
-    inexact = errors > 2e-14 * values[0]
+    inexact = errors > 2 * base.float64_errors(values)
     residuals = np.where(inexact, np.minimum(np.sqrt(errors * values) + errors, 1e-5 * values), 0)
     lost = rest + 2 * math.sqrt(float(np.square(residuals / (values[0] or 1)).sum())) * float(values[0])
-    lost /= _units(settings, moments)
-    return Factor(moments.copy(), rows, rank, settings.center, settings.standardize, lost, moments.squares)
+    return Factor(moments.copy(), rows, rank, settings.center, settings.standardize, weights, lost, scale)

@@ -1,6 +1,7 @@
 """What the solvers that work on the samples' side share: blocks of columns, and the pass that makes components."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,31 +21,37 @@ from streampca.source.reader import Reader
 _CACHED_VALUES = 1 << 19
 
 
-def deviations(
-    values: NDArray[np.generic], weights: Floats | None, settings: Settings, worker: Worker
-) -> tuple[Floats, Moments]:
-    """Whole columns as they enter the decomposition, in float64, and their moments."""
-    out = worker.buffer("deviations", values.shape, np.float64, order_of(values))
-    moments = Moments.centre(values, weights, out)
-    if not settings.center:
-        out += moments.mean if weights is None else np.outer(np.sqrt(weights), moments.mean)
-    if (scale := settings.scale(moments)) is not None:
-        out *= scale
-    return out, moments
+@dataclass(frozen=True, eq=False)
+class Centring:
+    """How a piece of whole columns is made ready for the decomposition."""
 
+    settings: Settings
+    feature_weights: Floats | None
+    late: bool
 
-def is_centred_late(problem: Problem) -> bool:
-    """Whether columns are only shifted near their means, which is cheaper, and centred on the samples' side after."""
-    settings = problem.settings
-    return settings.center and not settings.standardize and not problem.matrix.weighted
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        return cls(problem.settings, problem.feature_weights, problem.is_centred_late)
 
+    def deviations(self, piece: Piece, worker: Worker, part: slice = slice(None)) -> tuple[Floats, Moments]:
+        """A `part` of the piece's columns, centred and scaled in float64, and their moments."""
+        assert piece.columns is not None
+        values, weights = piece.values[:, part], piece.weights
+        out = worker.buffer("deviations", values.shape, np.float64, order_of(values))
+        moments = Moments.centre(values, weights, out)
+        if not self.settings.center:
+            out += moments.mean if weights is None else np.outer(np.sqrt(weights), moments.mean)
+        feature_weights = None if self.feature_weights is None else self.feature_weights[piece.columns[part]]
+        if (scale := self.settings.scale(moments, feature_weights)) is not None:
+            out *= scale
+        return out, moments
 
-def lines_of(piece: Piece, settings: Settings, late: bool, worker: Worker) -> Shifted:
-    """A piece's columns as rows, for a kernel that sums over rows."""
-    if late and not exceeds_float64(piece.values):
-        return Shifted.roughly(piece.values.T, axis=1)
-    exact = deviations(piece.values, piece.weights, settings, worker)[0]
-    return Shifted(exact.T, np.zeros((exact.shape[1], 1)))
+    def lines(self, piece: Piece, worker: Worker) -> Shifted:
+        """The piece's columns as rows, for a kernel that sums over rows."""
+        if self.late and not exceeds_float64(piece.values):
+            return Shifted.roughly(piece.values.T, axis=1)
+        exact = self.deviations(piece, worker)[0]
+        return Shifted(exact.T, np.zeros((exact.shape[1], 1)))
 
 
 def with_components(demand: Demand, problem: Problem) -> Demand:
@@ -53,7 +60,7 @@ def with_components(demand: Demand, problem: Problem) -> Demand:
     components = 8 * (count + 5) * matrix.columns
     return replace(
         demand,
-        value_bytes=demand.value_bytes + 8 * (not is_centred_late(problem)),
+        value_bytes=demand.value_bytes + 8 * (not problem.is_centred_late),
         # The summary is gone by the last pass, and the components take its place.
         fixed_bytes=demand.fixed_bytes + max(0, components + 8 * count * matrix.rows - demand.summary_bytes),
         finish_bytes=max(demand.finish_bytes, components + 32 * count**2 + 8 * count * (matrix.rows + 8192)),
@@ -64,7 +71,7 @@ def with_components(demand: Demand, problem: Problem) -> Demand:
 @dataclass(frozen=True)
 class _Projection:
     vectors: Floats
-    settings: Settings
+    centring: Centring
 
     def __call__(self, piece: Piece, worker: Worker) -> list[tuple[NDArray[np.intp], Floats, Moments]]:
         assert piece.columns is not None
@@ -73,7 +80,7 @@ class _Projection:
         def project(share: slice) -> list[tuple[NDArray[np.intp], Floats, Moments]]:
             own, results = worker if worker.threads == 1 else Worker(), []
             for part in parts[share]:
-                exact, moments = deviations(piece.values[:, part], piece.weights, self.settings, own)
+                exact, moments = self.centring.deviations(piece, own, part)
                 results.append((columns[part], self.vectors @ exact, moments))
             return results
 
@@ -98,7 +105,7 @@ def project(reader: Reader, problem: Problem, vectors: Floats) -> tuple[Floats, 
                 own.squares,
             )
 
-    reader.map(_Projection(vectors, problem.settings), take, "components")
+    reader.map(_Projection(vectors, Centring.of(problem)), take, "components")
     return rows, moments
 
 
@@ -107,4 +114,7 @@ def finish(reader: Reader, problem: Problem, found: Eigen) -> tuple[Moments, Sol
     if not isinstance(problem.settings.n_components, float | str):
         found = base.padded(found, problem.count)
     rows, moments = project(reader, problem, found.vectors)
-    return moments, base.finished(orthonormalize(rows), found.values, found.errors)
+    # This pass was in float64, and a Rayleigh quotient is off only by the square of its vector's error.
+    values = np.sort(np.where(found.errors > 0, np.einsum("kj,kj->k", rows, rows), found.values))[::-1]
+    scale = problem.settings.scale(moments, problem.feature_weights)
+    return moments, base.finished(orthonormalize(rows), values, found.errors, scale)

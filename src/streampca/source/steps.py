@@ -141,6 +141,23 @@ def _blank(out: Floats, kept: NDArray[np.bool_], holes: NDArray[Any] | None, lev
         out[~kept] = 0
 
 
+def differing_step(own: Reading, other: Reading) -> str | None:
+    """A step along time in which two readings differ, with both values: `normalize (dff and zscore)`."""
+
+    def steps(reading: Reading) -> dict[str, object]:
+        dark = dark_level(reading.normalize) if (reading.normalize or "").startswith("dff") else None
+        return {
+            "detrend": reading.detrend,
+            "confounds": "none" if reading.confounds is None else "regressed out",
+            "normalize": reading.normalize if dark is None else f"dff:{dark!r}".removesuffix(".0").removesuffix(":0"),
+            "period": reading.period,
+            "bin": reading.bin,
+        }
+
+    first, second = steps(own), steps(other)
+    return next((f"{name} ({first[name]} and {second[name]})" for name in first if first[name] != second[name]), None)
+
+
 def averaged_length(length: int, reading: Reading) -> int:
     return reading.period or length // (reading.bin or 1)
 

@@ -17,7 +17,7 @@ from streampca.model.sharing import shared
 from streampca.store.bundle import MASK, Bundle, Variable
 from streampca.store.commit import outline
 from streampca.store.disk import AnyPath
-from streampca.store.migration import migrated
+from streampca.store.migration import from_format_1
 from streampca.store.ownership import read_output_attrs
 from streampca.store.schema_inputs import Arrays, decode_inputs, digest_of, encode_inputs, encode_reading
 from streampca.store.schema_state import decode_solution, decode_state, encode_state
@@ -156,7 +156,10 @@ def is_overlay(name: str) -> bool:
 
 
 def from_bundle(bundle: Bundle) -> Fitted:
-    bundle = migrated(bundle)
+    return from_format_1(bundle, _decode) if bundle.attrs["format"] == 1 else _decode(bundle)
+
+
+def _decode(bundle: Bundle) -> Fitted:
     arrays = {name: shared(values) if is_overlay(name) else values for name, values in bundle.private.items()}
     bundle = replace(bundle, private=arrays)
     features = decode_features(bundle)

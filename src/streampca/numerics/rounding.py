@@ -1,0 +1,135 @@
+"""How far float32 products have moved a matrix's eigenpairs, measured with random probes.
+
+Beside each product T = YᵀY, a pass takes Yᵀ(YZ) for a few fixed random vectors Z. That is rounded independently, so it
+differs from TZ by EZ for the rounding error E, plus noise of the same size. These differences add up as the errors do.
+E is symmetric, so ZᵀEv estimates ‖Ev‖ for any v, which bounds an eigenvector's residual and its eigenvalue's error.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from streampca.numerics.rank import for_fraction
+from streampca.numerics.worker import Floats, Worker
+
+ROUNDOFF = 2.0**-24
+PROBES = 8
+_SAFETY = 4  # eight probes come out this much too low about once in 100,000
+_FAINT = 2.0**-20
+_SMALL_SHARE = 1 / 8
+_PANEL = 256
+
+
+@functools.lru_cache(maxsize=4)
+def directions(size: int) -> Floats:
+    """Entries of about ±1. Exactly ±1 would round just as the columns themselves do, and see no error."""
+    uniform = np.random.RandomState(0).uniform(-0.5, 0.5, (size, PROBES))  # NumPy never changes this stream
+    entries: Floats = uniform + np.copysign(0.75, uniform)
+    return entries
+
+
+def by_size(rows: Floats) -> list[Floats]:
+    """Arrays that add up to `rows`, to be summed over separately: after a spike, float32 drops small terms outright."""
+    if rows.dtype != np.float32:
+        return [rows]
+    energies = np.einsum("ij,ij->i", rows, rows)
+    faint = energies < _FAINT * (total := energies.sum())
+    if not energies @ faint > ROUNDOFF / 4 * total:
+        return [rows]
+    return [rows * faint[:, None], rows * ~faint[:, None]]
+
+
+def _summed(rows: Floats, along: Floats) -> Floats:
+    """`rows.T @ along`. For one vector BLAS would take one long sum, far noisier than those of the matrix."""
+    body = len(rows) // _PANEL * _PANEL * (along.shape[1] == 1)
+    panels = along[:body].reshape(-1, 1, _PANEL) @ rows[:body].reshape(-1, _PANEL, rows.shape[1])
+    total: Floats = panels.sum(axis=0, dtype=np.float64).T + rows[body:].T @ along[body:]
+    return total
+
+
+@dataclass
+class Rounding:
+    """The rounding error of one matrix of products."""
+
+    scale: Floats
+    """Multiplies the probes' entries, so that columns that will be standardised all count alike."""
+    image: Floats
+    """(size, PROBES): the error times the probes."""
+    seen: Floats | None = None
+    """During a pass: the products so far, times the probes."""
+    count: int = 0
+    """Of the products in this pass."""
+
+    @classmethod
+    def empty(cls, scale: Floats) -> Self:
+        return cls(scale, np.zeros((len(scale), PROBES)))
+
+    @functools.cached_property
+    def probes(self) -> Floats:
+        return (directions(len(self.scale)) * self.scale[:, None]).astype(np.float32)
+
+    def expected(self, rows: Floats, worker: Worker, *, in_turn: bool) -> tuple[Floats, float]:
+        """Yᵀ(YZ) and the squared norm of YZ, for all the probes or for the one whose turn it is."""
+        probes = self.probes[:, [self.count % PROBES]] if in_turn else self.probes
+        along = worker.matmul(rows, probes, np.empty((len(rows), probes.shape[1]), np.float32))
+        image = sum((_summed(rows, part) for part in by_size(along)), np.zeros(probes.shape))
+        return image, float(np.vdot(along, along))
+
+    def add(self, rows: Floats, found: Floats, expected: Floats, worker: Worker) -> None:
+        """Take in the error of one product of `rows`, which gave `found` when multiplied by the probes.
+
+        Among many like it, a product needs only one probe, whose finding then counts for all. The probes take turns.
+        """
+        self.seen = found if self.seen is None else self.seen + found
+        turn, self.count = self.count % PROBES, self.count + 1
+        if expected.shape[1] == 1:
+            own, total = (np.einsum("jk,jk->j", each, each) for each in (found, self.seen))
+            if (own <= _SMALL_SHARE**2 * total).all():
+                self.image[:, turn] += PROBES * (found[:, turn] - expected[:, 0])
+                return
+            expected = self.expected(rows, worker, in_turn=False)[0]
+        self.image += found - expected
+
+    @property
+    def has_many(self) -> bool:
+        """Whether the next product is likely to be a small share of all."""
+        return self.count * _SMALL_SHARE >= 1
+
+    def merged(self, other: "Rounding") -> "Rounding":
+        return Rounding(np.minimum(self.scale, other.scale), self.image + other.image)
+
+    def errors(self, values: Floats, vectors: Floats, diagonal: Floats, scale: Floats | None = None) -> Floats:
+        """A bound on the error and the residual of each eigenpair of the matrix, with `scale` on both its sides."""
+        scale = np.ones(len(diagonal)) if scale is None else scale
+        unit = float(values[0]) or 1.0  # keeps the squares in range
+        images, own_probes = vectors @ (self.image * scale[:, None] / unit), vectors @ directions(len(scale))
+        # Probes that all but miss a vector would hide an error along it, so that part is also estimated on its own.
+        along = np.einsum("kp,kp->k", images, own_probes) / (np.square(own_probes).sum(axis=1) + 1e-6)
+        sizes = np.maximum(np.sqrt(np.square(images).mean(axis=1)), np.abs(along))
+        measured = _SAFETY * (scale / self.scale).max() * sizes * unit
+        # The probes cannot see that the shifted values were rounded before they were multiplied.
+        own = np.einsum("kj,kj,j->k", vectors, vectors, np.maximum(diagonal, 0) * scale * scale)
+        errors: Floats = measured + ROUNDOFF * (values + np.sqrt(values) * np.sqrt(own))
+        return errors
+
+
+def float32_margin(sample: Floats, count: int | float, lines: int, tolerance: float) -> float:
+    """How many times the likely error of rounded products fits into `tolerance`, from a sample of the `lines` lines.
+
+    `count` is k, or a fraction of the variance. Only time is lost if this is wrong: every solve checks the outcome.
+    """
+    sample = sample / (np.abs(sample).max() or 1)
+    spectrum = np.linalg.eigvalsh(sample.T @ sample if len(sample) > sample.shape[1] else sample @ sample.T)[::-1]
+    if isinstance(count, float):
+        count = for_fraction(spectrum, float(spectrum.sum()), count) or len(spectrum) + 1
+    if count > len(spectrum):
+        return 0.0
+    # Each entry is off by a few roundoffs a panel of some hundred lines, and panels are independent.
+    size, last = sample.shape[1], float(spectrum[count - 1])
+    column, square = math.sqrt(spectrum @ spectrum / size), float(spectrum.sum()) / size
+    measured = _SAFETY * 10 / math.sqrt(max(1, lines / 512)) * column
+    allowed = tolerance / ROUNDOFF * last - last - math.sqrt(max(last, 0) * square)
+    return allowed / measured if measured else 0.0
