@@ -276,3 +276,14 @@ def test_a_new_file_of_a_stack_is_judged_by_the_earlier_ones():
     write("v3", MOVIE[5], (8, 8), name="t5")
     streampca.update("m.zarr", unwritten="skip")
     assert_model_holds(MOVIE[[0, 1, 2, 3, 5]])
+
+
+@pytest.mark.parametrize("unwritten", ["error", "skip"])
+@pytest.mark.parametrize(("select", "index"), [(None, np.s_[:]), (":,3::2,1:", np.s_[:, 3::2, 1:])])
+def test_a_chunk_that_the_mask_leaves_out_is_not_missed(unwritten, select, index):
+    path, mask = write("v3", without(HOLE)), without(HOLE, values=np.ones(MOVIE.shape))[HOLE[0].start] > 0
+    kept = mask[None][index][0]
+    assert_fits(MOVIE[index][:, kept], path, mask=kept, select=select, unwritten=unwritten)
+    mask[9, 7] = True
+    with pytest.raises(DataError, match="4 of 40 time points are unwritten"):
+        streampca.open(path, time=0, mask=mask[None][index][0], select=select).shape  # noqa: B018

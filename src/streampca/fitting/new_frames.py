@@ -46,7 +46,7 @@ def _without_lost_chunks(run: Run, earlier: list[Array], new: list[Array]) -> Ru
     if run.reading.unwritten == "fill" or run.axes.time != 0:
         return run
     view = View(formats.stack([*earlier, *new]), (range(len(earlier), len(earlier) + len(new)), *run.view.picks[1:]))
-    written = written_times(view, 0, may_skip=run.reading.unwritten == "skip", averages=False)
+    written = written_times(view, 0, run.kept_series, may_skip=run.reading.unwritten == "skip", averages=False)
     return run if written is None else run.keeping_times(written)
 
 

@@ -7,7 +7,7 @@ which a place has no chunk, although it has one at another time.
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,13 +36,23 @@ class Written:
     """The earliest lost chunk at a time that has others."""
 
 
-def find_written(array: Array, stored: StoredChunks, time: int, selected: Sequence[range]) -> Written:
-    """When the `selected` indices, one range an axis, of an array with the `stored` chunks hold data."""
+def find_written(
+    array: Array,
+    stored: StoredChunks,
+    time: int,
+    selected: Sequence[range],
+    is_needed: Callable[[Box], bool] = lambda box: True,
+) -> Written:
+    """When the `selected` indices, one range an axis, of an array with the `stored` chunks hold data.
+
+    Only a chunk whose box `is_needed` counts as lost.
+    """
     times = np.unique(stored.positions[:, time])
     times = times[stored.touched(time, times, selected[time])]
     is_written, lost = np.ones(len(times), bool), list[Position]()
     judge = _Judge(array, stored, time)
-    for count, gap in enumerate(_gaps(stored, time, selected, times)):
+    gaps = (gap for gap in _gaps(stored, time, selected, times) if is_needed(stored.box(gap.absent)))
+    for count, gap in enumerate(gaps):
         # Once a chunk is lost every gap is judged, since all the time points that lack one must be found.
         if not lost and count >= _FEWEST_GAPS and judge.seconds > _LOOK_SECONDS:
             break

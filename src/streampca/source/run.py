@@ -160,9 +160,8 @@ def open_run(view: View, reading: Reading, model: Features | None = None, frames
         raise DataError(f"{header.name} is empty: its shape is {header.shape}")
     axes = resolve_axes(header, reading, model)
     _check_steps(header, axes, reading)
-    run = _without_unwritten(Run(view, axes, reading, view.array.stamp(), frames))
-    if reading.mask is not None:
-        run = _masked(run)
+    run = Run(view, axes, reading, view.array.stamp(), frames)
+    run = _without_unwritten(run if reading.mask is None else _masked(run))
     if reading.feature_weights is not None:
         weights = overlays.for_input("feature_weights", reading.feature_weights, header)
         laid = overlays.lay_over("feature_weights", weights, view, axes, axes.features, run.final_shape)
@@ -219,7 +218,7 @@ def _without_unwritten(run: Run) -> Run:
     if rule == "fill":
         check_worth_filling(run.view, time)
         return run
-    written = written_times(run.view, time, may_skip=rule == "skip", averages=run.averages)
+    written = written_times(run.view, time, run.kept_series, may_skip=rule == "skip", averages=run.averages)
     return run if written is None else run.keeping_times(written)
 
 

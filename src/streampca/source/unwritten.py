@@ -1,5 +1,7 @@
 """Time points that lack all their chunks, or some, which a library would silently read as the fill value."""
 
+import bisect
+import functools
 import math
 
 import numpy as np
@@ -18,13 +20,19 @@ _LEAST_SHARE = 1e-3
 _FILL = "--unwritten fill if they do hold the fill value"
 
 
-def written_times(view: View, time: int | None, *, may_skip: bool, averages: bool) -> NDArray[np.bool_] | None:
-    """Which time points are stored, or None if all are. Raises unless the others may be skipped."""
+def written_times(
+    view: View, time: int | None, kept_series: NDArray[np.bool_], *, may_skip: bool, averages: bool
+) -> NDArray[np.bool_] | None:
+    """Which time points are stored, or None if all are. Raises unless the others may be skipped.
+
+    A chunk that holds none of the `kept_series` is not missed.
+    """
     header, selected = view.header, [as_range(pick) for pick in view.picks]
     if (stored := view.array.stored_chunks()) is None:
         return None
+    is_needed = functools.partial(_holds_any, view, kept_series)
     for axis in view.kept if time is None else (view.kept[time],):
-        written, points = find_written(view.array, stored, axis, selected), selected[axis]
+        written, points = find_written(view.array, stored, axis, selected, is_needed), selected[axis]
         starts, stops = _stretches(stored, axis, written.times, points)
         if not (unwritten := len(points) - int((stops - starts).sum())):
             continue
@@ -48,6 +56,13 @@ def written_times(view: View, time: int | None, *, may_skip: bool, averages: boo
         lengths = np.diff(np.column_stack([starts, stops]).ravel(), prepend=0, append=len(points))
         return np.repeat(np.resize([False, True], len(lengths)), lengths)
     return None
+
+
+def _holds_any(view: View, flags: NDArray[np.bool_], box: Box) -> bool:
+    """Whether `box` of the file holds any of the view's `flags`, which have length 1 where they do not vary."""
+    picked = ((as_range(view.picks[axis]), box[axis]) for axis in view.kept)
+    parts = (slice(bisect.bisect_left(pick, part.start), bisect.bisect_left(pick, part.stop)) for pick, part in picked)
+    return bool(flags[tuple(part if n > 1 else slice(None) for part, n in zip(parts, flags.shape, strict=True))].any())
 
 
 def _stretches(stored: StoredChunks, axis: int, positions: Indices, points: range) -> tuple[Indices, Indices]:
