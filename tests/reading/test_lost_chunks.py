@@ -286,4 +286,4 @@ def test_a_chunk_that_the_mask_leaves_out_is_not_missed(unwritten, select, index
     assert_fits(MOVIE[index][:, kept], path, mask=kept, select=select, unwritten=unwritten)
     mask[9, 7] = True
     with pytest.raises(DataError, match="4 of 40 time points are unwritten"):
-        streampca.open(path, time=0, mask=mask[None][index][0], select=select).shape  # noqa: B018
+        streampca.open(path, time=0, mask=mask[None][index][0], select=select)

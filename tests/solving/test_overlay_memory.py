@@ -211,3 +211,8 @@ def test_a_model_that_cannot_be_opened_names_a_budget_for_its_update(solver):
         np.save(f"{seed}.npy", np.random.default_rng(seed).standard_normal((300, 1000)))
     streampca.fit("0.npy", "model.zarr", n_components=3, solver=solver)
     assert_named_budget_holds(lambda memory: streampca.update("model.zarr", "1.npy", memory=memory), 60e6)
+
+
+def test_opening_a_long_run_holds_its_confounds_once():
+    data, confounds = np.random.default_rng(0).normal(size=(2, 1_000_000, 2))
+    assert peak_of(lambda: streampca.open(data, confounds=confounds)) < 2 * confounds.nbytes

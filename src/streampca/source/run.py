@@ -17,7 +17,7 @@ from streampca.model.sharing import parts, shared
 from streampca.numerics.worker import Floats
 from streampca.source import overlays
 from streampca.source.axes import Axes, ask_for_time, resolve_axes
-from streampca.source.selection import View
+from streampca.source.selection import View, as_index
 from streampca.source.steps import Steps, averaged_length, regressors
 from streampca.source.unwritten import check_worth_filling, written_times
 
@@ -244,7 +244,7 @@ def _confounds(run: Run) -> Floats:
     length, name = run.shape[run.axes.time], run.header.name
     before = run.view.kept[run.axes.time]
     if table.ndim <= 2 and len(table) == run.view.array.header.shape[before]:
-        table = table[run.view.picks[before]]
+        table = table[as_index(run.view.picks)[before]]  # a slice: a range would become a list, and then a copy
     if table.ndim > 2 or len(table) != length:
         raise DataError(
             f"the confounds have the shape {table.shape}, but {name} has {length} time points: give a row each"
