@@ -3,6 +3,7 @@
 import os
 import tracemalloc
 
+import dask.array
 import h5py
 import numpy as np
 import pytest
@@ -287,3 +288,11 @@ def test_a_chunk_that_the_mask_leaves_out_is_not_missed(unwritten, select, index
     mask[9, 7] = True
     with pytest.raises(DataError, match="4 of 40 time points are unwritten"):
         streampca.open(path, time=0, mask=mask[None][index][0], select=select)
+
+
+def test_a_lost_chunk_is_seen_through_a_dask_array_that_only_reads_it():
+    with h5py.File(write("h5", without(HOLE))) as file:
+        for data in dask.array.from_zarr(write("v3", without(HOLE))), dask.array.from_array(file["d"], chunks=10):
+            with pytest.raises(DataError, match="4 of 40 time points are unwritten"):
+                streampca.open(data, time=0)
+            assert_fits(MOVIE[REST], data, unwritten="skip")

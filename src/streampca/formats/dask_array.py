@@ -1,6 +1,7 @@
 """Dask arrays, computed a block at a time in the thread that reads."""
 
 import bisect
+import contextlib
 import functools
 import itertools
 import math
@@ -12,14 +13,16 @@ from dask.optimization import cull
 from numpy.typing import NDArray
 
 from streampca.boxes import Box, overlap, shape_of, within
-from streampca.errors import DataError
+from streampca.errors import DataError, UsageError
 from streampca.formats import live
 from streampca.formats.base import Array, Header
 from streampca.formats.files import explained_in_library
 from streampca.formats.numeric import decoded_dtype
+from streampca.formats.stored_chunks import StoredChunks
 
 _NAME = "the Dask array"
 _BLOCKS_HELD = 3  # a guess at one block's chain of tasks: an input, a temporary and the result
+_SMALL_BLOCK = 1 << 20  # values; each look at the chunks around a gap computes a whole block, before there is a plan
 
 
 class Blocks(Array):
@@ -75,6 +78,20 @@ class Blocks(Array):
                     )
                 target[...] = block.read(within(shared, extent), target)
         return out
+
+    def stored_chunks(self) -> StoredChunks | None:
+        """Known only straight from `from_zarr` or `from_array`, whose graphs hold the stored array under this key."""
+        key = f"original-{self._array.name}"
+        original = getattr(self._array.__dask_graph__(), "layers", {}).get(key, {}).get(key)
+        if type(original).__module__.partition(".")[0] not in ("zarr", "h5py"):
+            return None
+        with contextlib.suppress(DataError, UsageError):  # its own library may read what we cannot
+            ours, block = live.wrap(original), math.prod(self.header.chunks)
+            # We turn MATLAB's axes round, and Dask does not.
+            is_alike = (ours.header.shape, ours.header.order) == (self.header.shape, self.header.order)
+            if is_alike and block <= max(_SMALL_BLOCK, math.prod(ours.header.chunks)):
+                return ours.stored_chunks()
+        return None
 
     def _compute(self, index: tuple[int, ...]) -> Any:
         key = (self._array.name, *index)
