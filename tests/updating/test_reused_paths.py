@@ -137,3 +137,17 @@ def test_a_stack_that_grew_between_two_fits_is_refused():
         fit("a/*.tif", f"{number}.zarr")
     with pytest.raises(DataError, match="twice"):
         streampca.merge(*MERGED)
+
+
+def test_wide_shares_that_cannot_be_read_again_are_told_which_solvers_merge(tmp_path):
+    path, models = tmp_path / "share.npy", [tmp_path / "a.zarr", tmp_path / "b.zarr"]
+
+    def merged(solver):
+        for seed, model in enumerate(models):
+            np.save(path, np.random.default_rng(seed).normal(size=(10, 50)))
+            streampca.fit(path, model, n_components=2, solver=solver, overwrite=True)
+        return streampca.merge(models, tmp_path / "all.zarr")
+
+    with pytest.raises(DataError, match=r"take turns at one path.*--solver covariance"):
+        merged("gram")
+    assert merged("covariance").n_samples_seen_ == 20

@@ -34,6 +34,14 @@ def rewritten(name: str) -> RecordError:
     )
 
 
+def _not_readable_again(segment: Segment) -> RecordError:
+    return RecordError(
+        f"{segment.name} has been rewritten since the model took it in, and this needs its old values again: "
+        "restore it, or fit again with --force. Shares that take turns at one path need a solver that reads them "
+        "only once: --solver covariance or --solver sketch"
+    )
+
+
 def cannot_grow(name: str, time_is_sample: bool) -> RecordError:
     why = "the steps along time would change its old values" if time_is_sample else "time is not a sample axis"
     return RecordError(f"{name} has grown, but {why}: fit again with --force, or save new time points as a new file")
@@ -100,7 +108,7 @@ def check_read_again(recorded: Sequence[Segment], read: Sequence[Segment]) -> tu
 def _confirmed(segment: Segment, now: Segment) -> Segment:
     is_present = segment.hash_version == HASH_VERSION
     if segment.total != (now.total if is_present else now.legacy_total):
-        raise rewritten(segment.name)
+        raise _not_readable_again(segment)
     if is_present:
         return segment
     return replace(segment, samples=now.samples, total=now.total, opening=now.opening, hash_version=HASH_VERSION)
@@ -157,7 +165,7 @@ def with_urls(fitted: Fitted, arrays: Sequence[Array]) -> Fitted:
 
 def _run_in(array: Array, segment: Segment, fitted: Fitted) -> Run:
     if not fits_in(segment, array):
-        raise rewritten(segment.name)
+        raise _not_readable_again(segment)
     view = (View if segment.hash_version == HASH_VERSION else LegacyView)(array, segment.picks)
     run = open_run(view, segment.reading, fitted.features, segment.frames)
     return adopting(without_absent(run, fitted.features.absent), fitted.features, weighted=True)
