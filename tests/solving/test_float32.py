@@ -62,18 +62,30 @@ def test_data_that_rounds_one_way(always_rounding, make, count, solver, standard
 
 
 @pytest.mark.parametrize("make", [copies, trigger, square_wave, spike, lambda rows: normal(rows, 64)])
-@pytest.mark.parametrize("sparing", [False, True])
-def test_the_probes_find_the_error_along_each_eigenvector(make, sparing):
+@pytest.mark.parametrize("in_turn", [False, True])
+def test_the_probes_find_the_error_along_each_eigenvector(make, in_turn):
     values = make(24_000).astype(np.float32)
     products, shift = Products.empty(values.shape[1]), np.zeros(values.shape[1], np.float32)
     for part in np.split(values, 24):
-        products.add(Shifted(part, shift), Precision("rounded", sparing=sparing), Worker())
+        products.add(Shifted(part, shift), Precision("rounded", probes_in_turn=in_turn), Worker())
     matrix = products.symmetric()
     spectrum, vectors = np.linalg.eigh(matrix)
     spectrum, vectors = spectrum[:-4:-1], vectors.T[:-4:-1]
     truth = np.linalg.norm(vectors @ (matrix - values.T.astype(float) @ values), axis=1)
     stated = products.rounding.errors(spectrum, vectors, matrix.diagonal())
     assert np.all(truth <= stated) and stated[0] < 1e-4 * spectrum[0]
+
+
+@pytest.mark.parametrize("turn", range(8))
+def test_a_late_event_on_two_channels_gets_every_probe(turn):
+    values = normal((16 + turn) * 600, 64).astype(np.float32)
+    values[-600:, :2] = np.resize([31.7, -31.7, 0.3], 600)[:, None]
+    products, precision = Products.empty(64), Precision("rounded", probes_in_turn=True)
+    for part in np.split(values, 16 + turn):
+        before = products.rounding and products.rounding.image.copy()
+        products.add(Shifted(part, np.zeros(64, np.float32)), precision, Worker())
+        probes_used = np.count_nonzero((products.rounding.image - (0 if before is None else before)).any(axis=0))
+        assert probes_used == 8 or np.abs(part).max() < 30
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

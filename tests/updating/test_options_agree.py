@@ -87,3 +87,12 @@ def test_a_glob_that_was_given_with_other_steps_is_not_remembered():
     assert not streampca.update("m.zarr", "a*.npy", normalize="zscore").added
     write("a2.npy", RUNS[1])
     assert not streampca.update("m.zarr").added
+
+
+def test_the_same_step_along_another_axis_is_refused():
+    fit(write("a.npy", RUNS[0]), normalize="zscore")
+    with pytest.raises(DataError, match="the axis that is time"):
+        streampca.update("m.zarr", write("b.npy", RUNS[1]), time=1, samples=0)
+    fit("b.npy", "n.zarr", normalize="zscore", time=1, samples=0)
+    with pytest.raises(DataError, match="the axis that is time"):
+        streampca.merge(["m.zarr", "n.zarr"], "both.zarr")

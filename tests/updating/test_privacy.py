@@ -5,11 +5,12 @@ import pickle
 import numpy as np
 import pytest
 from oracle import assert_exact
-from privacy import assert_holds_no_sample
+from privacy import assert_holds_no_sample, assert_none_is_a_sample
 from updating.lab import recording, write
 
 import streampca
 from streampca import PCA
+from streampca.store.checkpoint import Checkpoints
 
 SOLVERS = ("covariance", "gram", "krylov", "sketch", "dask-svd")
 
@@ -58,3 +59,18 @@ def test_the_mean_keeps_its_second_part(solver):
     values = np.rint(recording(60, 5) * 8) / 8 + 1e13
     streampca.fit(write("a.npy", values[:31]), "m.zarr", n_components=3, solver=solver)
     assert_exact(streampca.update("m.zarr", write("b.npy", values[31:])).pca, values)
+
+
+@pytest.mark.parametrize("solver", ["covariance", "krylov"])
+def test_in_a_checkpoint(monkeypatch, solver):
+    values, saved = samples(4000, 300), []
+    monkeypatch.setattr(Checkpoints, "save", lambda self, name, arrays: saved.extend(arrays.values()))
+    streampca.fit(write("a.npy", values), "m.zarr", n_components=3, solver=solver, checkpoint_every=0, memory="16MB")
+    vectors = [array.reshape(-1, 300) for array in saved if array.shape[-1:] == (300,)]
+    assert_none_is_a_sample(np.vstack(vectors), values)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_values_too_small_to_square_are_still_refused_when_their_mean_is_zero(solver):
+    with pytest.raises(streampca.DataError, match="too small"):
+        PCA(1, solver=solver).fit(np.array([[1, 2], [-1, -2]] * 4) * 1e-200)

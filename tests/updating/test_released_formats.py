@@ -76,7 +76,8 @@ def test_a_model_knows_its_files_its_mask_and_its_weights(unpacked):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_an_update_weighs_the_standardised_features(unpacked, solver):
-    unpacked(f"weighted-{solver}")
+    is_old = "cancelled" in unpacked(f"weighted-{solver}").summary()
+    assert is_old == (xr.open_zarr("model.zarr").streampca["format"] == 1)
     update = streampca.update("model.zarr", [write("moved.npy", TABLE[:20]), write("more.npy", TABLE[20:])])
     assert update.new_samples == 10
     assert_exact(update.pca, TABLE, feature_weights=WEIGHTS)

@@ -1,6 +1,7 @@
 """Adding data to a model. Nothing here changes the model that it is given."""
 
 from dataclasses import replace
+from typing import Any
 
 from streampca.engine.budget import format_size
 from streampca.engine.fold import Engine
@@ -13,7 +14,7 @@ from streampca.numerics.scatter import Scatter
 from streampca.solvers import planner, sketch
 from streampca.solvers.base import Problem
 from streampca.source.matrix import Matrix, MismatchError
-from streampca.source.steps import differing_step
+from streampca.source.steps import differing_step, time_among
 
 _FOLDED_AT_ONCE = 2048
 """Up to this many features, batches go into a d × d state from the first row on."""
@@ -67,9 +68,11 @@ def with_batch(fitted: Fitted | None, settings: Settings, matrix: Matrix, engine
 
 def _prepared(fitted: Fitted, settings: Settings, matrix: Matrix, engine: Engine) -> Fitted:
     solving.check_unchanged(fitted, settings)
-    if how := differing_step(matrix.runs[0].reading, fitted.reading):
+    run = matrix.runs[0]
+    time = None if run.axes.time not in run.axes.features else run.axes.features.index(run.axes.time)
+    if how := differing_step(run.reading, fitted.reading, (time, time_among(fitted.features))):
         raise MismatchError(
-            f"{matrix.runs[0].header.name} and the model differ in {how}, so their values cannot be compared: "
+            f"{run.header.name} and the model differ in {how}, so their values cannot be compared: "
             "read it with the model's steps along time, which are the default, or fit it on its own"
         )
     return solving.switched(fitted, settings, engine)
@@ -91,14 +94,10 @@ def summed_with(
     return part
 
 
-def absorb(own: object, other: object, engine: Engine) -> None:
-    """Change the state `own` to hold `other` too."""
+def absorb(own: Any, other: Any, engine: Engine) -> None:
+    """Change the state `own` to hold `other` too, which is of the same kind."""
     with engine.team() as worker:
-        if isinstance(own, Scatter) and isinstance(other, Scatter):
-            own.merge(other, worker)
-        else:
-            assert isinstance(own, Factor) and isinstance(other, Factor)
-            own.merge(other, worker)
+        own.merge(other, worker)
         own.forget_samples(worker)
 
 

@@ -13,7 +13,7 @@ from streampca.numerics.factor import Factor
 from streampca.numerics.scatter import Scatter
 from streampca.solvers import sketch
 from streampca.source.matrix import difference
-from streampca.source.steps import differing_step
+from streampca.source.steps import differing_step, time_among
 
 _SETTINGS = (*solving.FROZEN, "whiten")
 
@@ -85,7 +85,7 @@ def _check_alike(first: Fitted, other: Fitted, settings: Settings, both: str) ->
     for name in _SETTINGS:
         if (own := getattr(other.settings, name)) != (expected := getattr(first.settings, name)):
             raise DataError(f"{both} differ in {name} ({own} and {expected}): fit them with the same")
-    if how := differing_step(other.reading, first.reading):
+    if how := differing_step(other.reading, first.reading, (time_among(other.features), time_among(first.features))):
         raise DataError(f"{both} differ in {how}: fit them with the same")
     if how := difference(other.features, first.features):
         raise DataError(f"{both} cannot be merged: the first {how}")

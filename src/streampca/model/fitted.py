@@ -125,7 +125,7 @@ class Fitted:
 
     @property
     def deviations(self) -> Floats | None:
-        """What each feature is divided by; 1 for a constant one."""
+        """What each feature is divided by; 1 for one that is constant or has the weight 0."""
         scale = self.scale
         return None if scale is None else np.divide(1, scale, out=np.ones_like(scale), where=scale > 0)
 

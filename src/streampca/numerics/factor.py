@@ -133,11 +133,12 @@ class Factor:
 
         A factor that has discarded nothing so far stays exact.
         """
-        whole = self.rank == self.rows.shape[1]
-        truncates = self.lost and not whole and len(self.rows) > self.rank
-        if whole or truncates:
-            self.reduce(worker)
-        if len(self.rows) and not truncates:  # QR is not enough: it leaves a row as it is for each constant feature
+        is_wide = self.rank < self.rows.shape[1]
+        if is_wide and self.lost and len(self.rows) > self.rank:
+            self.reduce(worker)  # which turns them too
+        elif len(self.rows):
+            if not is_wide:
+                self.reduce(worker)  # by QR, which leaves a row as it is for each constant feature
             check_finite(gram := self.gram(np.float64, worker))
             mix_in_place(np.linalg.eigh(gram)[1].T[::-1].copy(), self.rows)
         if self.lost:

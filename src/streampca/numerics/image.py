@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streampca.numerics.moments import Moments, check_finite, exceeds_float64
 from streampca.numerics.products import Shifted, column_squares
-from streampca.numerics.rounding import by_size
+from streampca.numerics.rounding import loud_and_faint
 from streampca.numerics.worker import Floats, Worker, order_of
 
 _COLUMNS = 4096
@@ -73,7 +73,7 @@ class Image:
         return along
 
     def _spread(self, along: Floats, values: Floats, worker: Worker) -> None:
-        parts = by_size(along)
+        parts = loud_and_faint(along)
 
         def add_columns(columns: slice) -> None:
             for part in parts:

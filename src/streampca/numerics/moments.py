@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 
 from streampca.numerics.worker import Floats, Worker
 
+SMALLEST = 1e-140
+"""Below this, the squares of differences may vanish in float64."""
+_FEW_ROWS = 64
+
 
 class NotFiniteError(ArithmeticError):
     """A kernel met a NaN or an infinity, or overflowed. Whoever supplied the values can say where."""
@@ -49,7 +53,7 @@ def subtract(values: NDArray[Any], shift: Floats, out: Floats) -> Floats:
 class Moments:
     """The mean is `anchor + offset`, in two parts so that a large baseline cannot round the second away.
 
-    During a pass the anchor is a row of the data. In a model it is the rounded mean.
+    The anchor is a row of the first block, and then a rounded mean, so that nothing saved gives a sample away.
     """
 
     weight: float
@@ -94,7 +98,9 @@ class Moments:
         # New arrays rather than changes in place, so that `copy` is cheap and safe.
         self.offset = self.offset + step * (other.weight / weight)
         self.squares = self.squares + other.squares + between * between
-        self.weight, self.rows = weight, self.rows + other.rows
+        was_few, self.weight, self.rows = self.rows < _FEW_ROWS, weight, self.rows + other.rows
+        if was_few:  # but values whose squares vanish must stay in sight, to be refused
+            self._anchor_at(np.where((self.anchor != 0) & (np.abs(self.anchor) < SMALLEST), self.anchor, self.mean))
         return between
 
     def absorb(self, values: NDArray[Any], weights: Floats | None, out: Floats, *, center: bool = True) -> None:
@@ -107,10 +113,13 @@ class Moments:
         out[-1] = between if center else part.mean * np.sqrt(part.weight)
 
     def forget_samples(self, worker: Worker) -> None:
-        """Anchor the mean at its own rounded value. Knuth's two-sum keeps exactly what the rounding drops."""
-        mean = self.mean
-        moved = mean - self.anchor
-        self.anchor, self.offset = mean, (self.anchor - (mean - moved)) + (self.offset - moved)
+        """Anchor the mean at its own rounded value."""
+        self._anchor_at(self.mean)
+
+    def _anchor_at(self, anchor: Floats) -> None:
+        """`anchor` is the rounded mean, or the old anchor. Knuth's two-sum keeps exactly what the rounding drops."""
+        moved = anchor - self.anchor
+        self.anchor, self.offset = anchor, (self.anchor - (anchor - moved)) + (self.offset - moved)
 
     def copy(self) -> Self:
         return replace(self)

@@ -30,7 +30,7 @@ class Precision:
     own_squares: bool = False
     """Whether the diagonal is summed apart, and more exactly. Squares of counts round down more often than up, and
     standardising would spread the diagonal's error to where the probes do not look."""
-    sparing: bool = False
+    probes_in_turn: bool = False
     """Whether the probes may take turns. That saves most of their time, and makes the estimate √8 times as cautious."""
 
 
@@ -151,7 +151,9 @@ class Products:
         size, spreads = len(self.matrix), precision.spreads
         rounding = self.rounding or Rounding.empty(np.ones(size) if spreads is None else 1 / spreads)
         rows, sums = shifted.rounded(worker)
-        expected, energy = rounding.expected(rows, worker, in_turn=precision.sparing and rounding.has_many)
+        expected, energy = rounding.expected(
+            rows, worker, in_turn=precision.probes_in_turn and rounding.is_well_under_way
+        )
         # The probes bound each column's sum of squares: from below by Cauchy-Schwarz, and roughly from above.
         least = np.einsum("jk,jk->j", expected, expected) / (energy or 1)
         if not shifted.suits_float32(least, energy * max(1, rounding.scale.min() ** -2)):

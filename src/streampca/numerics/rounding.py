@@ -23,6 +23,12 @@ _SMALL_SHARE = 1 / 8
 _PANEL = 256
 
 
+def variance_tolerance(values: Floats) -> Floats:
+    """How far the promise lets each of these falling eigenvalues be off. A residual may be ten times as large."""
+    tolerance: Floats = 1e-6 * values + 1e-13 * values[0]
+    return tolerance
+
+
 @functools.lru_cache(maxsize=4)
 def directions(size: int) -> Floats:
     """Entries of about ±1. Exactly ±1 would round just as the columns themselves do, and see no error."""
@@ -31,7 +37,7 @@ def directions(size: int) -> Floats:
     return entries
 
 
-def by_size(rows: Floats) -> list[Floats]:
+def loud_and_faint(rows: Floats) -> list[Floats]:
     """Arrays that add up to `rows`, to be summed over separately: after a spike, float32 drops small terms outright."""
     if rows.dtype != np.float32:
         return [rows]
@@ -42,9 +48,11 @@ def by_size(rows: Floats) -> list[Floats]:
     return [rows * faint[:, None], rows * ~faint[:, None]]
 
 
-def _summed(rows: Floats, along: Floats) -> Floats:
+def _transposed_product(rows: Floats, along: Floats) -> Floats:
     """`rows.T @ along`. For one vector BLAS would take one long sum, far noisier than those of the matrix."""
-    body = len(rows) // _PANEL * _PANEL * (along.shape[1] == 1)
+    if along.shape[1] > 1:
+        return rows.T @ along
+    body = len(rows) // _PANEL * _PANEL
     panels = along[:body].reshape(-1, 1, _PANEL) @ rows[:body].reshape(-1, _PANEL, rows.shape[1])
     total: Floats = panels.sum(axis=0, dtype=np.float64).T + rows[body:].T @ along[body:]
     return total
@@ -75,13 +83,14 @@ class Rounding:
         """Yᵀ(YZ) and the squared norm of YZ, for all the probes or for the one whose turn it is."""
         probes = self.probes[:, [self.count % PROBES]] if in_turn else self.probes
         along = worker.matmul(rows, probes, np.empty((len(rows), probes.shape[1]), np.float32))
-        image = sum((_summed(rows, part) for part in by_size(along)), np.zeros(probes.shape))
+        image = sum((_transposed_product(rows, part) for part in loud_and_faint(along)), np.zeros(probes.shape))
         return image, float(np.vdot(along, along))
 
     def add(self, rows: Floats, found: Floats, expected: Floats, worker: Worker) -> None:
         """Take in the error of one product of `rows`, which gave `found` when multiplied by the probes.
 
         Among many like it, a product needs only one probe, whose finding then counts for all. The probes take turns.
+        A product that is a large share of any one column's sums gets them all, since no other would show its error.
         """
         self.seen = found if self.seen is None else self.seen + found
         turn, self.count = self.count % PROBES, self.count + 1
@@ -94,7 +103,7 @@ class Rounding:
         self.image += found - expected
 
     @property
-    def has_many(self) -> bool:
+    def is_well_under_way(self) -> bool:
         """Whether the next product is likely to be a small share of all."""
         return self.count * _SMALL_SHARE >= 1
 
@@ -107,7 +116,7 @@ class Rounding:
         unit = float(values[0]) or 1.0  # keeps the squares in range
         images, own_probes = vectors @ (self.image * scale[:, None] / unit), vectors @ directions(len(scale))
         # Probes that all but miss a vector would hide an error along it, so that part is also estimated on its own.
-        along = np.einsum("kp,kp->k", images, own_probes) / (np.square(own_probes).sum(axis=1) + 1e-6)
+        along = np.einsum("kp,kp->k", images, own_probes) / (np.square(own_probes).sum(axis=1) + 1e-6)  # never 0
         sizes = np.maximum(np.sqrt(np.square(images).mean(axis=1)), np.abs(along))
         measured = _SAFETY * (scale / self.scale).max() * sizes * unit
         # The probes cannot see that the shifted values were rounded before they were multiplied.
@@ -116,8 +125,8 @@ class Rounding:
         return errors
 
 
-def float32_margin(sample: Floats, count: int | float, lines: int, tolerance: float) -> float:
-    """How many times the likely error of rounded products fits into `tolerance`, from a sample of the `lines` lines.
+def float32_margin(sample: Floats, count: int | float, lines: int, leeway: float) -> float:
+    """How many times the likely error fits into `leeway` times the tolerance, from a sample of the `lines` lines.
 
     `count` is k, or a fraction of the variance. Only time is lost if this is wrong: every solve checks the outcome.
     """
@@ -127,9 +136,9 @@ def float32_margin(sample: Floats, count: int | float, lines: int, tolerance: fl
         count = for_fraction(spectrum, float(spectrum.sum()), count) or len(spectrum) + 1
     if count > len(spectrum):
         return 0.0
-    # Each entry is off by a few roundoffs a panel of some hundred lines, and panels are independent.
+    # As measured: an entry is off by about 10 roundoffs for a panel of 512 lines, and panels are independent.
     size, last = sample.shape[1], float(spectrum[count - 1])
     column, square = math.sqrt(spectrum @ spectrum / size), float(spectrum.sum()) / size
     measured = _SAFETY * 10 / math.sqrt(max(1, lines / 512)) * column
-    allowed = tolerance / ROUNDOFF * last - last - math.sqrt(max(last, 0) * square)
-    return allowed / measured if measured else 0.0
+    allowed = leeway * variance_tolerance(spectrum)[count - 1] / ROUNDOFF - last - math.sqrt(max(last, 0) * square)
+    return float(allowed / measured) if measured else 0.0

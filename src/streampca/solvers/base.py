@@ -15,9 +15,9 @@ from streampca.numerics.basis import fix_signs
 from streampca.numerics.eigen import Symmetric, eigen_cost, largest, spectrum_bytes
 from streampca.numerics.factor import Factor
 from streampca.numerics.lanczos import Eigen
-from streampca.numerics.moments import Moments, check_finite
+from streampca.numerics.moments import SMALLEST, Moments, check_finite
 from streampca.numerics.products import FLOAT32_SQUARES, Precision, Shifted, exact_rows
-from streampca.numerics.rounding import PROBES, float32_margin
+from streampca.numerics.rounding import PROBES, float32_margin, variance_tolerance
 from streampca.numerics.scatter import Scatter
 from streampca.numerics.worker import Floats
 from streampca.source.arrangement import Demand
@@ -130,15 +130,16 @@ def choose_precision(reader: Reader, problem: Problem, size: int) -> Precision:
         sample /= np.where(spreads > 0, spreads, np.inf)
         spreads = np.where(spreads > 0, spreads, np.median(varying))
     assert isinstance(settings.n_components, int | float)
-    tolerance = 1e-6 if by_rows else 3e-6  # the last pass over columns mends the variances
+    leeway = 1 if by_rows else 3  # the last pass over columns mends the variances
     lines, sample = (matrix.rows, sample) if by_rows else (matrix.columns, sample.T)
     with blas_threads(1):
-        margin = float32_margin(sample, settings.n_components, lines, tolerance)
+        margin = float32_margin(sample, settings.n_components, lines, leeway)
     if margin < 1:
         return Precision("exact")
     if not by_rows:  # the columns come standardised, and these products are too large for the extras to count
         return Precision("rounded", own_squares=True)
-    return Precision("rounded", spreads, settings.standardize or few_bits, margin > 1.25 * math.sqrt(PROBES))
+    in_turn = margin > 1.25 * math.sqrt(PROBES)
+    return Precision("rounded", spreads, own_squares=settings.standardize or few_bits, probes_in_turn=in_turn)
 
 
 def count_by_rule(settings: Settings, spectrum: Floats, samples: float, features: int) -> int:
@@ -203,9 +204,7 @@ def dense_leading(
 
 
 def check_rounding(values: Floats, errors: Floats, residuals: Floats) -> None:
-    if (
-        failing := (errors > 1e-6 * values + 1e-13 * values[0]) | (residuals > 1e-5 * values + 1e-12 * values[0])
-    ).any():
+    if (failing := np.maximum(errors, residuals / 10) > variance_tolerance(values)).any():
         most = int(failing.argmax())
         raise RoundingError(
             f"this model's sums were multiplied in float32 and hold k = {most} at most, not {len(values)}: lower k, "
@@ -239,5 +238,5 @@ def check_range(moments: Moments, problem: Problem) -> None:
     check_finite(np.array([moments.squares.sum(), total]))
     sizes = np.maximum(np.abs(moments.anchor) + np.abs(moments.offset), np.sqrt(moments.squares))
     sizes = sizes if settings.standardize else sizes.max(keepdims=True)
-    if ((sizes > 0) & (sizes < 1e-140)).any():
+    if ((sizes > 0) & (sizes < SMALLEST)).any():
         raise DataError("the values are too small: their squares vanish in float64. Scale them up first")

@@ -15,7 +15,7 @@ from streampca.numerics.image import Image, Probe
 from streampca.numerics.lanczos import Eigen, block_width, lanczos
 from streampca.numerics.moments import Moments, check_finite
 from streampca.numerics.products import Shifted
-from streampca.numerics.rounding import PROBES, directions
+from streampca.numerics.rounding import PROBES, directions, variance_tolerance
 from streampca.numerics.worker import Floats, Worker
 from streampca.solvers import base, wide
 from streampca.solvers.base import Problem
@@ -238,10 +238,11 @@ class _Measured:
         unit = float(found.values[0]) or 1.0
         gaps = np.array(self.gaps) / unit
         along = np.abs(gaps @ found.vectors.T)
+        # Four deviations of what an error in no particular direction has along any vector.
         by_chance = 4 * np.linalg.norm(gaps, axis=1, keepdims=True) / math.sqrt(gaps.shape[1])
-        # Each step gives one sample of them, which may well be small by luck.
+        # Each step gives one sample of them, which is a thirtieth of their size once in forty times.
         errors = found.errors + 30 * unit * np.linalg.norm(along * (along > by_chance), axis=0)
-        if (errors <= 1e-6 * found.values + 1e-13 * unit).all():
+        if (errors <= variance_tolerance(found.values)).all():
             return replace(found, errors=errors)
         values = np.einsum("kj,kj->k", found.vectors, self.apply(found.vectors, False))
         return replace(found, values=np.sort(np.maximum(values, 0))[::-1])

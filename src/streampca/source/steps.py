@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.model import Reading
+from streampca.model import Features, Reading
 from streampca.numerics.moments import subtract
 from streampca.numerics.worker import Floats, Worker
 from streampca.source.options import dark_level
@@ -141,8 +141,16 @@ def _blank(out: Floats, kept: NDArray[np.bool_], holes: NDArray[Any] | None, lev
         out[~kept] = 0
 
 
-def differing_step(own: Reading, other: Reading) -> str | None:
-    """A step along time in which two readings differ, with both values: `normalize (dff and zscore)`."""
+def time_among(features: Features) -> int | None:
+    """Which of the feature axes is time, if any."""
+    return features.dims.index(features.time) if features.time in features.dims else None
+
+
+def differing_step(own: Reading, other: Reading, times: tuple[int | None, int | None] = (None, None)) -> str | None:
+    """A step along time in which two readings differ, with both values: `normalize (dff and zscore)`.
+
+    `times` says for each which feature axis is time, if any.
+    """
 
     def steps(reading: Reading) -> dict[str, object]:
         dark = dark_level(reading.normalize) if (reading.normalize or "").startswith("dff") else None
@@ -155,6 +163,8 @@ def differing_step(own: Reading, other: Reading) -> str | None:
         }
 
     first, second = steps(own), steps(other)
+    if first == second != steps(Reading()) and times[0] != times[1]:
+        return "the axis that is time ({} and {})".format(*("samples" if n is None else f"features {n}" for n in times))
     return next((f"{name} ({first[name]} and {second[name]})" for name in first if first[name] != second[name]), None)
 
 

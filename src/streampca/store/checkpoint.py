@@ -51,7 +51,7 @@ class Checkpoints:
         with explained("write", self._name):
             if not self._is_ready():
                 with staged(self._name) as new:
-                    os.mkdir(new)
+                    os.mkdir(new, 0o700)  # unlike a model, work in progress may hold rows of the data
                     write_file(new / _MARKER, self._key.encode())
             with staged(self._entry(name)) as new:
                 write_bundle(new, Bundle({}, {}, arrays, {"key": self._key, "name": name}), "checkpoint")

@@ -1,6 +1,7 @@
 """Models of format 1, brought to the present format as they are opened. The folder changes only when one is saved."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from streampca.numerics.factor import Factor, inverse_deviations
 from streampca.numerics.rounding import Rounding
 from streampca.numerics.scatter import Scatter
 from streampca.numerics.worker import Floats, Worker, spans
+from streampca.source.steps import differing_step
 from streampca.store.bundle import Bundle
 
 _ONE_ROUNDING = 2.5e-8  # the usual relative error of a number that is rounded to float32 once
@@ -21,15 +23,28 @@ def from_format_1(bundle: Bundle, decode: Callable[[Bundle], Fitted]) -> Fitted:
     fitted = decode(replace(bundle, record={**bundle.record, "inputs": inputs}))
     state, arrays = fitted.state, bundle.private
     assert state is not None
-    scale = fitted.settings.scale(fitted.moments, None)
+    scale = fitted.settings.scale(fitted.moments, None)  # without the feature weights, as it was solved
     if isinstance(state, Scatter) and arrays["state.products.rounded"]:
         state.products.rounding = _likely_rounding(state.products.matrix, arrays["state.products.gap"], scale)
         np.fill_diagonal(state.products.matrix, state.moments.squares)  # which were summed without that error
     if isinstance(state, Factor) and state.standardize:
         state.weights, state.lost_scale = kept_weights(fitted.features), inverse_deviations(arrays["state.lost_under"])
     state.forget_samples(Worker())
-    # Its solution was found with the feature weights cancelled by standardising. The next one will have them.
-    return fitted.having(solution=replace(fitted.results, scale=scale))
+    notes = tuple(_faults(fitted))
+    for note in notes:
+        logging.getLogger("streampca").warning(note)
+    return fitted.having(solution=replace(fitted.results, scale=scale), notes=(*fitted.notes, *notes))
+
+
+def _faults(fitted: Fitted) -> Iterator[str]:
+    """What the release that wrote the model let through."""
+    if fitted.settings.standardize and fitted.features.weights is not None:
+        yield (
+            "in this model from streampca 0.1.0, standardize cancelled the feature weights: an update, a merge or a "
+            "larger k will apply them, and so change its results"
+        )
+    if how := next(filter(None, (differing_step(each.reading, fitted.reading) for each in fitted.inputs)), None):
+        yield f"the inputs of this model from streampca 0.1.0 differ in {how}: fit it again with the same steps"
 
 
 def _likely_rounding(matrix: Floats, gaps: Floats, scale: Floats | None) -> Rounding:
