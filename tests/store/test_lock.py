@@ -53,11 +53,33 @@ def test_neither_a_dead_process_nor_its_orphan_holds_the_lock(tmp_path):
             os.close(descriptor)
 
 
-def test_a_filesystem_without_locks_gets_a_warning(tmp_path, monkeypatch):
-    def unsupported(*arguments):
-        raise OSError(errno.ENOSYS, "not implemented")
+def failing_with(code):
+    def call(*arguments, **options):
+        raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(fcntl, "flock", unsupported)
+    return call
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EINVAL, errno.EPERM, 524])
+def test_a_filesystem_without_locks_gets_a_warning(tmp_path, monkeypatch, code):
+    monkeypatch.setattr(fcntl, "flock", failing_with(code))
     with pytest.warns(RuntimeWarning, match="has no locks"):
         commit(tmp_path / "pca.zarr", numbered(1), overwrite=False)
     assert os.listdir(tmp_path) == ["pca.zarr"]
+
+
+@pytest.mark.parametrize("call", ["fsync", "chmod"])
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOTSUP, 524])
+def test_a_model_is_replaced_on_a_filesystem_that_lacks_other_calls(tmp_path, monkeypatch, call, code):
+    commit(path := tmp_path / "pca.zarr", numbered(1), overwrite=False)
+    before = (path / "zarr.json").read_bytes()
+    monkeypatch.setattr(os, call, failing_with(code))
+    commit(path, numbered(2), overwrite=True)
+    assert os.listdir(tmp_path) == ["pca.zarr"] and (path / "zarr.json").read_bytes() != before
+
+
+@pytest.mark.parametrize(("module", "call"), [(fcntl, "flock"), (os, "fsync")])
+def test_a_failing_disk_is_not_taken_for_a_missing_call(tmp_path, monkeypatch, module, call):
+    monkeypatch.setattr(module, call, failing_with(errno.EIO))
+    with pytest.raises(StoreError, match="input/output error"):
+        commit(tmp_path / "pca.zarr", numbered(1), overwrite=False)

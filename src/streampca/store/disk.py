@@ -19,6 +19,8 @@ AnyPath = str | os.PathLike[str]
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _LONGEST_NAME = 200  # bytes; filesystems allow 255, and a sibling's name adds a prefix
 _SYNC_THREADS, _SYNCS_PER_THREAD = 16, 32
+UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY, 524)
+"""How filesystems say that they lack a call. 524 is Linux's internal ENOTSUPP, which Cray's DVS and NFS let out."""
 _REMEDIES = {
     errno.ENOSPC: "free some space or choose another disk",
     errno.EDQUOT: "free some of your quota or choose another disk",
@@ -97,7 +99,7 @@ def sync(path: AnyPath) -> None:
         try:
             os.fsync(descriptor)
         except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network filesystems cannot sync a folder
+            if error.errno not in UNSUPPORTED:  # some network filesystems cannot sync a folder
                 raise
 
 

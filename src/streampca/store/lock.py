@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from streampca.errors import StoreError
-from streampca.store.disk import AnyPath, explained, resolve, sibling
+from streampca.store.disk import UNSUPPORTED, AnyPath, explained, resolve, sibling
 
 _ATTEMPTS, _PAUSE = 5, 0.02  # long enough for a reader that is undoing an interrupted commit
 _held: dict[tuple[Path, int], int] = {}
@@ -49,8 +49,7 @@ def _acquire(file: Path, path: AnyPath) -> int:
         try:
             # The last holder unlinks the file before letting go; a lock on that file would keep nobody out.
             with suppress(BlockingIOError, FileNotFoundError):
-                _lock(descriptor, path)
-                if os.path.samestat(os.fstat(descriptor), os.stat(file)):
+                if not _lock(descriptor, path) or os.path.samestat(os.fstat(descriptor), os.stat(file)):
                     return descriptor
         except BaseException:
             os.close(descriptor)
@@ -69,14 +68,17 @@ def _open(file: Path) -> int:
         return os.open(file, os.O_RDONLY)  # another user's
 
 
-def _lock(descriptor: int, path: AnyPath) -> None:
+def _lock(descriptor: int, path: AnyPath) -> bool:
+    """Take the lock and return True, or warn and return False where the filesystem has no locks."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):
+        if error.errno not in (*UNSUPPORTED, errno.ENOLCK, errno.EPERM):  # NFS without its daemon; a sandbox
             raise
         message = f"the filesystem of {os.fspath(path)} has no locks: make sure that no other job writes it"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return False
+    return True
 
 
 def _forget_in_child() -> None:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from streampca.store.disk import AnyPath, discard, explained, resolve, sibling, sync, sync_tree
+from streampca.store.disk import UNSUPPORTED, AnyPath, discard, explained, resolve, sibling, sync, sync_tree
 from streampca.store.lock import locked
 
 _LEFTOVER = re.compile(r"\.streampca-((?:new|old)-[0-9a-f]{8})-")
@@ -88,8 +88,7 @@ def exchange(a: Path, b: Path) -> bool:
 def _install(new: Path, target: Path, old: Path) -> None:
     exists = target.exists()
     if exists and new.is_dir() == target.is_dir():
-        with suppress(PermissionError):  # some filesystems have no modes
-            shutil.copymode(target, new)
+        _copy_mode(target, new)
     sync_tree(new)
     overwrites = exists and not new.is_dir() and not target.is_dir()
     exchanged = exists and not overwrites and exchange(new, target)
@@ -105,6 +104,14 @@ def _install(new: Path, target: Path, old: Path) -> None:
         elif not overwrites:
             os.rename(target, new)
         raise
+
+
+def _copy_mode(source: Path, target: Path) -> None:
+    try:
+        shutil.copymode(source, target)
+    except OSError as error:  # some filesystems have no modes
+        if not isinstance(error, PermissionError) and error.errno not in UNSUPPORTED:
+            raise
 
 
 def _fresh_names(target: Path) -> tuple[Path, Path]:
