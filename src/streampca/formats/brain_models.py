@@ -27,6 +27,13 @@ def unpack(packed: Mapping[str, Any]) -> Element:
     return mapping
 
 
+def count(mapping: Element) -> int:
+    """How many grayordinates or parcels a `MatrixIndicesMap` describes."""
+    return sum(int(model.attrib["IndexCount"]) for model in mapping.findall("BrainModel")) + len(
+        mapping.findall("Parcel")
+    )
+
+
 @functools.lru_cache(maxsize=2)  # a study's files share their brain models
 def _pack(xml: str) -> dict[str, Any]:
     mapping = ElementTree.fromstring(xml)
@@ -46,7 +53,7 @@ def _rewrite_indices(mapping: Element, change: Callable[[NDArray[np.int64]], NDA
 def _digest(mapping: Element) -> str:
     parts = [
         (part.get("BrainStructure") or part.get("Name"), sorted(indices.text for indices in part if indices.text))
-        for part in mapping
+        for part in sorted(mapping, key=lambda part: int(part.get("IndexOffset", 0)))  # models come in any order
         if part.tag in ("BrainModel", "Parcel")
     ]
     matrix = mapping.findtext("Volume/TransformationMatrixVoxelIndicesIJKtoXYZ", "")

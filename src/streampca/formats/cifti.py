@@ -4,7 +4,6 @@ The XML is read with ElementTree, since nibabel takes a hundred times as long to
 """
 
 import struct
-from dataclasses import replace
 from typing import IO, Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -16,9 +15,9 @@ from streampca.errors import DataError
 from streampca.formats import brain_models
 from streampca.formats.base import Array
 from streampca.formats.files import explained
-from streampca.formats.gzipped import open_array, read_exactly
+from streampca.formats.geometry import BRAIN_AXES
+from streampca.formats.gzipped import read_exactly
 from streampca.formats.labelled import Labelled
-from streampca.formats.plain import Layout
 from streampca.model import Coordinate
 
 _EXTENSION_CODE = 32
@@ -29,20 +28,21 @@ _AXIS_NAMES = {
     "BRAIN_MODELS": "grayordinate",
     "PARCELS": "parcel",
 }
+_SERIES_NAMES = {"HERTZ": "frequency", "METER": "distance", "RADIAN": "angle"}
+"""A series in any of these units is not time."""
 
 
-def open_matrix(path: str, layout: Layout, file: IO[bytes], byte_order: str) -> Array:
-    """`file` is just past the NIfTI header."""
-    matrix = open_array(path, replace(layout, shape=layout.shape[4:]))
+def find_xml(file: IO[bytes], end: int, byte_order: str) -> bytes | None:
+    """The CIFTI extension, if there is one between `file`'s position, just past the NIfTI header, and byte `end`."""
     read_exactly(file, 4)
-    while file.tell() < layout.offset:
+    while file.tell() < end:
         length, code = struct.unpack(f"{byte_order}ii", read_exactly(file, 8))
-        if not 8 <= length <= layout.offset:
+        if not 8 <= length <= end:
             break
         content = read_exactly(file, length - 8)
         if code == _EXTENSION_CODE:
-            return label(matrix, content.rstrip(b"\0"))
-    raise ValueError("its header says CIFTI, but it has no CIFTI extension")
+            return content.rstrip(b"\0")
+    return None
 
 
 def label(matrix: Array, xml: bytes) -> Array:
@@ -57,16 +57,30 @@ def label(matrix: Array, xml: bytes) -> Array:
             for mapping in root.iter("MatrixIndicesMap")
             for axis in mapping.attrib["AppliesToMatrixDimension"].split(",")
         }
+        if undescribed := set(range(len(shape))) - by_axis.keys():
+            raise DataError(
+                f"{name} does not say what its axis {min(undescribed)} is: pass its values as a NumPy array"
+            )
         mappings = [by_axis[axis] for axis in range(len(shape))]
-        kinds = [
-            _AXIS_NAMES[each.attrib["IndicesMapToDataType"].removeprefix("CIFTI_INDEX_TYPE_")] for each in mappings
-        ]
+        kinds = [_axis_name(mapping) for mapping in mappings]
         # Both axes of a connectivity matrix are of one kind; the last keeps the plain name.
         axes = tuple(f"{kind}_{axis}" if kind in kinds[axis + 1 :] else kind for axis, kind in enumerate(kinds))
         geometry: dict[str, Any] = {}
-        if kinds[-1] in ("grayordinate", "parcel"):
-            geometry["cifti"] = brain_models.pack(mappings[-1]) | {"kept": [0, shape[-1], 1]}
+        for kind, mapping, size in zip(kinds, mappings, shape, strict=True):
+            if kind not in BRAIN_AXES:
+                continue
+            if (count := brain_models.count(mapping)) != size:
+                raise DataError(
+                    f"{name} has {size:,} values along an axis of {count:,} {kind}s: write it again with the right "
+                    "axes, or pass its values as a NumPy array"
+                )
+            geometry["cifti"] = brain_models.pack(mapping) | {"kept": [0, size, 1]}
         return Labelled(matrix, axes, _coordinates(mappings, shape), geometry)
+
+
+def _axis_name(mapping: Element) -> str:
+    name = _AXIS_NAMES[mapping.attrib["IndicesMapToDataType"].removeprefix("CIFTI_INDEX_TYPE_")]
+    return _SERIES_NAMES.get(mapping.get("SeriesUnit", "").upper(), name) if name == "time" else name
 
 
 def _coordinates(mappings: list[Element], shape: Shape) -> dict[int, Coordinate]:
@@ -75,9 +89,10 @@ def _coordinates(mappings: list[Element], shape: Shape) -> dict[int, Coordinate]
         names = [parcel.attrib["Name"] for parcel in mapping.iter("Parcel")]
         names += [title.text or "" for title in mapping.iter("MapName")]
         if "SeriesStep" in mapping.attrib:
-            start, step, exponent = (float(mapping.attrib[f"Series{key}"]) for key in ("Start", "Step", "Exponent"))
+            start, step, exponent = (float(mapping.get(f"Series{key}", 0)) for key in ("Start", "Step", "Exponent"))
             points = (start + step * np.arange(size)) * 10**exponent
-            coordinates[axis] = Coordinate(points, {"units": mapping.attrib["SeriesUnit"].lower()})
+            unit = mapping.get("SeriesUnit")
+            coordinates[axis] = Coordinate(points, {"units": unit.lower()} if unit else {})
         elif len(names) == size:
             coordinates[axis] = Coordinate(np.array(names))
     return coordinates

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streampca.errors import UsageError, require
 from streampca.formats import brain_models
-from streampca.formats.geometry import WORLD_AXES, Geometry, select_geometry
+from streampca.formats.geometry import BRAIN_AXES, WORLD_AXES, Geometry, select_geometry
 
 __all__ = ["select_geometry", "write_maps"]
 
@@ -78,7 +78,7 @@ def _write_cifti(path: str, maps: NDArray[Any], axes: Sequence[str], geometry: G
     ending, intent = (".dscalar.nii", "ConnDenseScalar") if dense else (".pscalar.nii", "ConnParcelScalr")
     if not path.lower().endswith(ending):
         raise UsageError(f"these maps lie on {'grayordinates' if dense else 'parcels'}: export them as {ending}")
-    if maps.shape[1:] != (len(places),) or axes[0] not in ("grayordinate", "parcel"):
+    if maps.shape[1:] != (len(places),) or axes[0] not in BRAIN_AXES:
         raise UsageError(_not_spatial(maps, axes))
     names = cifti2.ScalarAxis([f"component {number + 1}" for number in range(len(maps))])
     image = cifti2.Cifti2Image(maps, (names, places))

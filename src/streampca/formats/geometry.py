@@ -3,7 +3,7 @@
 spacing, units   for each named axis, the distance between its points, and the unit of that
 affine           4 × 4, from indices along the axes x, y and z to the world
 qform, sform     NIfTI's own two affines where it has them, each as {"affine": ..., "code": ...}
-cifti            CIFTI's last axis as `brain_models` packs it, and the range of it that is kept
+cifti            the last of CIFTI's axes that is in the brain, as `brain_models` packs it, and the range that is kept
 """
 
 import math
@@ -14,6 +14,7 @@ import numpy as np
 
 Geometry = Mapping[str, Any]
 WORLD_AXES = ("x", "y", "z")
+BRAIN_AXES = ("grayordinate", "parcel")
 
 _UNIT_NAMES = {
     **dict.fromkeys(("um", "µm", "μm", "\\u00B5m", "micron", "microns"), "micrometer"),
@@ -82,9 +83,9 @@ def select_geometry(geometry: Geometry, picks: Sequence[int | range], axes: Sequ
         selected["spacing"] = {
             axis: step * abs(kept[axis].step) if axis in kept else step for axis, step in geometry["spacing"].items()
         }
-    if "cifti" in geometry:
+    if "cifti" in geometry and (in_brain := [axis for axis in axes if axis in BRAIN_AXES]):
         start, _, step = geometry["cifti"]["kept"]
-        pick = kept[axes[-1]]
+        pick = kept[in_brain[-1]]
         after = range(start + pick.start * step, start + pick.stop * step, pick.step * step)
         selected["cifti"] = {**geometry["cifti"], "kept": [after.start, after.stop, after.step]}
     return selected

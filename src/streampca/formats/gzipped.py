@@ -24,9 +24,7 @@ class Gzipped(Streamed):
 
     def __init__(self, path: str, layout: Layout, **facts: Any) -> None:
         super().__init__(path, layout, **facts)
-        with opened(self.location, path) as descriptor:
-            size = os.fstat(descriptor).st_size
-            declared = int.from_bytes(os.pread(descriptor, 4, size - 4), "little")
+        size, declared = _lengths(path)
         # A gzip file ends with its length modulo 2³². If not, it is cut short or in several members: inflate it to see.
         if (declared - layout.end) % 2**32 > _LONGEST_FOOTER or layout.end > _BEST_DEFLATE_RATIO * size:
             with explained(path, *self.signs_of_damage):
@@ -53,6 +51,19 @@ def read_exactly(file: IO[bytes], length: int) -> bytes:
 
 def open_array(path: str, layout: Layout, **facts: Any) -> Array:
     return (Gzipped if _is_gzipped(path) else Plain)(path, layout, **facts)
+
+
+def has_length(path: str, length: int) -> bool:
+    """Whether the file holds exactly `length` bytes, or says that it inflates to that many."""
+    size, declared = _lengths(path)
+    return declared == length % 2**32 if _is_gzipped(path) else size == length
+
+
+def _lengths(path: str) -> tuple[int, int]:
+    """The file's size, and the number in its last four bytes."""
+    with opened(path, path) as descriptor:
+        size = os.fstat(descriptor).st_size
+        return size, int.from_bytes(os.pread(descriptor, 4, size - 4), "little")
 
 
 def _is_gzipped(path: str) -> bool:

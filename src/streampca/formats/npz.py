@@ -1,10 +1,11 @@
 """NumPy's .npz archives."""
 
+import lzma
 import struct
 import zlib
 from dataclasses import replace
 from typing import IO, Any
-from zipfile import ZIP_STORED, BadZipFile, ZipFile
+from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_LZMA, ZIP_STORED, BadZipFile, ZipFile
 
 import deflate
 from numpy.typing import NDArray
@@ -14,15 +15,18 @@ from streampca.errors import DataError, UsageError
 from streampca.formats import flat
 from streampca.formats.base import Array, reaches_end
 from streampca.formats.files import check_length, explained, opened
-from streampca.formats.npy import read_layout
+from streampca.formats.npy import read_layout, starts_array
 from streampca.formats.plain import Layout, Plain
-from streampca.formats.streamed import Streamed
+from streampca.formats.streamed import Streamed, finish
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field that follow it
+_METHODS, _ENCRYPTED = (ZIP_STORED, ZIP_DEFLATED, ZIP_BZIP2, ZIP_LZMA), 0x1
+_SPARSE_INDICES = {"indptr", "offsets", "coords", "row"}
+"""SciPy and pydata/sparse save one of these beside `data` and `shape`."""
 
 
 class Deflated(Streamed):
-    signs_of_damage = (BadZipFile, zlib.error, RuntimeError)  # the last for encryption and unknown methods
+    signs_of_damage = (BadZipFile, zlib.error, lzma.LZMAError, NotImplementedError)  # the last for flags
 
     def open(self) -> IO[bytes]:
         with ZipFile(self.location) as archive:  # the member keeps the file open
@@ -60,12 +64,12 @@ class Stored(Plain):
 def open_file(path: str, dataset: str | None) -> Array:
     with explained(path, *Deflated.signs_of_damage), ZipFile(path) as archive:
         layouts = _layouts(archive, path)
+        if dataset not in layouts and {"data", "shape"} <= layouts.keys() and _SPARSE_INDICES & layouts.keys():
+            raise DataError(f"{path} is a sparse matrix, and streampca reads dense arrays: use scikit-learn's PCA")
         if dataset is None:
             plausible = [name for name, layout in layouts.items() if _is_numeric(layout) and len(layout.shape) > 1]
             dataset = next(iter(plausible or layouts)) if len(plausible or layouts) == 1 else None
         if dataset is None or dataset not in layouts:
-            if "indptr" in layouts or "format" in layouts:
-                raise DataError(f"{path} is a sparse matrix, and streampca reads dense arrays: use scikit-learn's PCA")
             listing = ", ".join(f"{name} {layout.shape}" for name, layout in layouts.items()) or "no arrays"
             if dataset is None and layouts:
                 raise UsageError(f"{path} holds {listing}: choose one with `dataset`")
@@ -85,10 +89,20 @@ def _is_numeric(layout: Layout) -> bool:
 
 def _layouts(archive: ZipFile, path: str) -> dict[str, Layout]:
     layouts = {}
-    for member in archive.namelist():
-        if member.endswith(".npy"):
-            with archive.open(member) as file:
-                layouts[member.removesuffix(".npy")] = read_layout(file, path)
+    for member in archive.infolist():
+        if not member.filename.endswith(".npy"):
+            continue
+        if member.compress_type not in _METHODS or member.flag_bits & _ENCRYPTED:
+            raise DataError(
+                f"{path} is encrypted, or compressed in a way that NumPy cannot read either: "
+                "unzip it, and give the .npy file inside"
+            )
+        with archive.open(member) as file:
+            if starts_array(file):
+                file.seek(0)
+                layouts[member.filename.removesuffix(".npy")] = read_layout(file, path)
+            else:
+                finish(file)  # a damaged array fails its checksum; what macOS adds to an archive does not
     return layouts
 
 

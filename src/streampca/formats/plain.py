@@ -68,6 +68,17 @@ class Layout:
         return Header(**implied | facts)
 
 
+def even_steps(header: Header, axis: int, start: float = 0.0) -> Coordinate | None:
+    """The coordinate along an axis whose spacing is known, unless an affine places it."""
+    geometry, name = header.geometry, header.axes[axis]
+    if name not in geometry.get("spacing", ()) or ("affine" in geometry and name in WORLD_AXES):
+        return None
+    unit = geometry["units"].get(name)
+    return Coordinate(
+        start + np.arange(header.shape[axis]) * geometry["spacing"][name], {"units": unit} if unit else {}
+    )
+
+
 class InFile(Array):
     """An array in one local file."""
 
@@ -76,14 +87,7 @@ class InFile(Array):
         self.location = os.path.abspath(path)
 
     def coordinate(self, axis: int) -> Coordinate | None:
-        """Even steps along an axis whose spacing is known, unless an affine places it."""
-        geometry, name = self.header.geometry, self.header.axes[axis]
-        if name not in geometry.get("spacing", ()) or ("affine" in geometry and name in WORLD_AXES):
-            return None
-        unit = geometry["units"].get(name)
-        return Coordinate(
-            np.arange(self.header.shape[axis]) * geometry["spacing"][name], {"units": unit} if unit else {}
-        )
+        return even_steps(self.header, axis)
 
     def stamp(self) -> str | None:
         return stamp_of(self.location)
