@@ -1,4 +1,4 @@
-"""HDF5, and the formats built on it: NWB, netCDF-4 and MATLAB v7.3."""
+"""HDF5, and the formats built on it: NWB, netCDF-4, MINC 2 and MATLAB v7.3."""
 
 import functools
 import posixpath
@@ -9,16 +9,28 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.boxes import Shape
 from streampca.errors import DataError, UsageError
-from streampca.formats import conventions
+from streampca.formats import conventions, hdf5_scales
 from streampca.formats.base import Array
 from streampca.formats.conventions import matlab
-from streampca.formats.conventions.tree import Tree, Variable, kind_of, sparse_variable, text
+from streampca.formats.conventions.tree import (
+    REAL,
+    Placement,
+    Tree,
+    Variable,
+    as_path,
+    as_text,
+    kind_of,
+    sparse_variable,
+    text,
+)
 from streampca.formats.hdf5_array import Hdf5Array
 from streampca.formats.hdf5_file import File, LiveFile
 from streampca.formats.hdf5_layout import filter_ids, load_plugins
-
-_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+from streampca.formats.hdf5_names import link_name, lookup
+from streampca.formats.hdf5_sources import open_sources
+from streampca.formats.numeric import decoded_dtype
 
 
 def open_file(path: str, dataset: str | None) -> Array:
@@ -35,6 +47,8 @@ def list_arrays(path: str) -> list[Array]:
 
 def wrap(dataset: h5py.Dataset | h5py.Group) -> Array:
     """A dataset that the user has open, or the only plausible one in a group."""
+    if not isinstance(dataset, h5py.Dataset | h5py.Group):
+        raise UsageError(f"the data is of type {type(dataset).__name__}: pass the h5py Dataset itself")
     if not dataset:
         raise DataError("the HDF5 dataset has been closed. Keep its file open, or give the file's path")
     if dataset.name is None:
@@ -42,12 +56,14 @@ def wrap(dataset: h5py.Dataset | h5py.Group) -> Array:
     return _open(LiveFile(dataset.file), dataset.name)
 
 
-def _open(file: File, path: str) -> Array:
+def _open(file: File, path: bytes | str) -> Array:
     with file.open() as handle:
-        return conventions.open_array(_Hdf5Tree(file, handle), path.strip("/"))
+        return conventions.open_array(_Hdf5Tree(file, handle), as_path(path))
 
 
 class _Hdf5Tree(Tree):
+    is_hdf5 = True
+
     def __init__(self, file: File, handle: h5py.File) -> None:
         self.name, self.file, self.handle = file.name, file, handle
         self._nodes: dict[str, Any] = {}
@@ -65,19 +81,20 @@ class _Hdf5Tree(Tree):
 
     def _follow(self, path: str) -> Any:
         """Not `get`, which takes a damaged object for an absent one."""
-        parent, name = self._node(posixpath.dirname(path)), posixpath.basename(path)
-        if not isinstance(parent, h5py.Group) or not name or not parent.id.links.exists(name.encode()):
+        parent = self._node(posixpath.dirname(path))
+        if not isinstance(parent, h5py.Group) or not (name := link_name(parent, posixpath.basename(path))):
             return None
         try:
             return parent[name]
-        except KeyError as error:
-            link = parent.get(name, getlink=True)
-            if isinstance(link, h5py.ExternalLink):
+        except (KeyError, UnicodeDecodeError) as error:  # the second if HDF5's message quotes a Latin-1 name
+            kind = parent.id.links.get_info(name).type
+            if kind == h5py.h5l.TYPE_EXTERNAL:
+                target = ":".join(map(as_text, parent.id.links.get_val(name)))
                 raise DataError(
-                    f"{self.describe(path)} is a link to {link.filename}:{link.path}, which cannot be opened. "
+                    f"{self.describe(path)} is a link to {target}, which cannot be opened. "
                     "Put that file beside this one, or name another array with --dataset"
                 ) from error
-            if isinstance(link, h5py.SoftLink):
+            if kind == h5py.h5l.TYPE_SOFT:
                 return None
             raise
 
@@ -89,7 +106,7 @@ class _Hdf5Tree(Tree):
         if not isinstance(node, h5py.Dataset):
             return sparse_variable(path, self._attrs(path)) if isinstance(node, h5py.Group) else None
         attrs = self._attrs(path)
-        if text(attrs.get("NAME")).startswith(_BARE_DIMENSION):
+        if hdf5_scales.is_bare_dimension(attrs):
             return None
         return Variable(path, node.shape or (), matlab.disguised_kind(attrs) or _kind(node), attrs)
 
@@ -99,11 +116,13 @@ class _Hdf5Tree(Tree):
     def _walk(self, group: str, seen: set[Any]) -> Iterator[Variable]:
         """Not `visit`, which passes over links to other files. What has several names is met once."""
         node = self._node(group)
-        for name in node:
-            path = posixpath.join(group, name)
-            if matlab.is_internal(path) or node.id.links.get_info(name.encode()).type == h5py.h5l.TYPE_SOFT:
+        for name in node.id:
+            path = posixpath.join(group, as_text(name))
+            if name == b"data" and "neurodata_type" in self._attrs(group) and (shared := self.variable(path)):
+                yield shared  # two NWB series are two, even if one links to the other's values
+            elif matlab.is_internal(path) or node.id.links.get_info(name).type == h5py.h5l.TYPE_SOFT:
                 continue
-            if (child := self._node(path)).id not in seen:
+            elif (child := self._node(path)).id not in seen:
                 seen.add(child.id)
                 if variable := self.variable(path):
                     yield variable
@@ -116,14 +135,40 @@ class _Hdf5Tree(Tree):
         if "DIMENSION_LIST" not in variable.attrs and "DIMENSION_LABELS" not in variable.attrs:
             return [(None, None)] * len(variable.shape)
         found = []
-        dataset = self._node(variable.path)
-        labels = [text(label) for label in variable.attrs.get("DIMENSION_LABELS", [])]
-        for axis, dimension in enumerate(dataset.dims):
-            path = (dimension[0].name or "").strip("/") if len(dimension) else ""
-            name = labels[axis] if axis < len(labels) else ""
-            here = dataset.id.fileno == self.handle.id.fileno  # behind an external link, paths are another file's
-            found.append((name or posixpath.basename(path) or None, path if path and here else None))
+        listed = np.ravel(variable.attrs.get("DIMENSION_LABELS", []))
+        for axis, scale in enumerate(hdf5_scales.scales_of(self._node(variable.path))):
+            name, path = text(listed[axis]) if axis < len(listed) else "", as_path(scale.name or "") if scale else ""
+            found.append((name or posixpath.basename(path) or None, self._reach(variable, scale, path)))
         return found
+
+    def _reach(self, variable: Variable, scale: h5py.Dataset | None, path: str) -> str | None:
+        """The path here of a scale whose own is `path`. Behind an external link, that is a path in another file."""
+        if not scale or not path or scale.id.fileno == self.handle.id.fileno:
+            return path or None
+        beside = variable.sibling(posixpath.basename(path))
+        return beside if self._node(beside) == scale else None
+
+    def is_netcdf(self, variable: Variable) -> bool:
+        node = self._node(variable.path)
+        if node.id.fileno != self.handle.id.fileno:  # the root that counts is that of the file behind the link
+            other = _Hdf5Tree(self.file, node.file)
+            other._nodes[variable.path] = node
+            return other.is_netcdf(variable)
+        if super().is_netcdf(variable):
+            return True
+        scales = hdf5_scales.scales_of(node) if "DIMENSION_LIST" in variable.attrs else []
+        return any(scale and hdf5_scales.is_netcdf_dimension(scale) for scale in scales)
+
+    def full_shape(self, variable: Variable) -> Shape:
+        node = self._node(variable.path)
+        return hdf5_scales.full_shape(node) if None in node.maxshape and self.is_netcdf(variable) else variable.shape
+
+    def sources(self, variable: Variable) -> Iterator[tuple[Tree, Variable, np.dtype[Any], Placement]]:
+        name = self.describe(variable.path)
+        for dataset, mapping, _ in open_sources(name, self._node(variable.path)):
+            tree = _Hdf5Tree(LiveFile(dataset.file), dataset.file)
+            if (source := tree.variable(as_path(dataset.name))) and source.kind == REAL:
+                yield tree, source, decoded_dtype(dataset.dtype, name), mapping.placement(variable.shape, source.shape)
 
     def raw(self, variable: Variable) -> Array:
         path = variable.path
@@ -138,12 +183,13 @@ class _Attributes(Mapping[str, Any]):
 
     def __init__(self, node: h5py.HLObject) -> None:
         self.attrs = node.attrs
-        self.names = list(self.attrs) if len(self.attrs) else []
+        self.names = {as_text(name): name for name in self.attrs} if len(self.attrs) else {}
 
     def __getitem__(self, key: str) -> Any:
-        if key not in self.names:
-            raise KeyError(key)
-        return self.attrs[key]
+        try:
+            return self.attrs[self.names[key]]
+        except TypeError:  # NumPy has no such type
+            return None
 
     def __contains__(self, key: object) -> bool:
         return key in self.names
@@ -169,5 +215,7 @@ def _kind(dataset: h5py.Dataset) -> str:
 
 def _load(file: File, path: str) -> NDArray[Any]:
     with file.open() as handle:
-        load_plugins(f"{file.name}:{path}", filter_ids(handle[path]))
-        return np.asarray(handle[path][()])
+        if (dataset := lookup(handle, path)) is None:
+            raise DataError(f"{file.name}:{path} was removed after it was opened. Run again when the file is at rest")
+        load_plugins(f"{file.name}:{path}", filter_ids(dataset))
+        return np.asarray(dataset[()])

@@ -18,7 +18,9 @@ from streampca.formats.chunks import Chunk, as_positions, assemble, product, rea
 from streampca.formats.files import opened, stamp_of
 from streampca.formats.hdf5_file import File, is_settled
 from streampca.formats.hdf5_layout import ChunkIndex, codecs_of, filter_ids, layout_of, load_plugins
-from streampca.formats.hdf5_sources import check_sources, mapped_parts
+from streampca.formats.hdf5_names import lookup
+from streampca.formats.hdf5_sources import check_sources
+from streampca.formats.hdf5_written import written_parts
 from streampca.formats.stored_chunks import StoredChunks
 
 _FEW_CHUNKS = 256  # indexing these costs less than opening the file again
@@ -76,7 +78,7 @@ class Hdf5Array(Array):
             with self.file.open() as handle:
                 dataset = self._dataset(handle)
                 if dataset.is_virtual:
-                    return mapped_parts(dataset, layout.shape)
+                    return written_parts(self.header.name, dataset, layout.shape)
                 if not dataset.chunks:
                     nothing = StoredChunks(layout.shape, layout.shape, as_positions([], layout))
                     return None if dataset.id.get_storage_size() else nothing
@@ -95,7 +97,7 @@ class Hdf5Array(Array):
 
     def _dataset(self, handle: h5py.File) -> h5py.Dataset:
         """The dataset, provided that it still is what the header describes. It may have grown."""
-        dataset = handle.get(self.path)
+        dataset = lookup(handle, self.path)
         if not (
             isinstance(dataset, h5py.Dataset)
             and (dataset.dtype, dataset.ndim) == (self.layout.dtype, len(self.layout.shape))

@@ -1,5 +1,6 @@
 """Ways to reach an HDF5 file for the length of one call, and what it means when that fails."""
 
+import errno
 import io
 import os
 from collections.abc import Iterator
@@ -35,15 +36,26 @@ class File:
 
     def _open(self) -> h5py.File:
         try:
-            return h5py.File(self.location, "r")
+            return self._open_locked_if_possible()
         except OSError as error:
             # Only then: a SWMR reader does not notice that a file is truncated.
             if "already open for write" not in str(error) and "SWMR" not in str(error):
                 raise
             try:
-                return h5py.File(self.location, "r", swmr=True)
+                return self._open_locked_if_possible(swmr=True)
             except OSError:
                 raise error from None
+
+    def _open_locked_if_possible(self, swmr: bool = False) -> h5py.File:
+        """Without a lock where the filesystem has none, or where this process has the file open without one."""
+        # All handles of one process on a file must agree about locking, and h5py does not tell what the others chose.
+        for locking in (None, False):
+            try:
+                return h5py.File(self.location, "r", swmr=swmr, locking=locking)
+            except OSError as error:
+                if not _lacks_locks(error) and "values don't match" not in str(error):
+                    raise
+        return h5py.File(self.location, "r", swmr=swmr, locking=True)
 
     def stamp(self) -> str | None:
         return stamp_of(self.location) if self.location else None
@@ -55,10 +67,20 @@ class File:
             try:
                 yield
             except OSError as error:
+                if _lacks_locks(error):
+                    raise DataError(
+                        f"{self.name} cannot be read: its filesystem has no locks, and HDF5 insists on one. "
+                        "Set HDF5_USE_FILE_LOCKING=FALSE in the environment"
+                    ) from error
                 for sign, cause in _CAUSES.items():
                     if sign in str(error):
                         raise DataError(f"{self.name} cannot be read: {cause}") from error
                 raise
+
+
+def _lacks_locks(error: OSError) -> bool:
+    """Whether locking failed for another reason than that someone holds the lock, as on NFS, Lustre and Cray DVS."""
+    return "unable to lock" in str(error) and error.errno not in (None, errno.EAGAIN, errno.EACCES)
 
 
 class LiveFile(File):

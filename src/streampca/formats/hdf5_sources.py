@@ -3,18 +3,19 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any
 
 import h5py
-import numpy as np
 
 from streampca.boxes import Shape
 from streampca.errors import DataError
+from streampca.formats.conventions.tree import as_path
 from streampca.formats.hdf5_file import File
 from streampca.formats.hdf5_layout import filter_ids
-from streampca.formats.stored_chunks import StoredChunks
+from streampca.formats.hdf5_mapping import SourceMapping, is_unlimited
+from streampca.formats.hdf5_names import lookup
 
 _MAX_DEPTH = 16
 
@@ -37,25 +38,32 @@ def check_sources(name: str, dataset: h5py.Dataset, found: Sources | None = None
         raise DataError(f"{name}: its virtual sources refer to each other in a loop. Create it again")
     if dataset.external:
         found.files.update(dict.fromkeys(_external_files(name, dataset)))
-    for mapping in dataset.virtual_sources() if dataset.is_virtual else ():
-        for path, source_name in _named_sources(name, dataset, mapping):
-            if path is None:
-                check_sources(name, _source(name, dataset.file, source_name, mapping), found, depth + 1)
-                continue
-            found.files[path] = None
-            with File(path, f"{path}, a source of {name},").open() as handle:
-                check_sources(name, _source(name, handle, source_name, mapping), found, depth + 1)
+    for source, _, file in open_sources(name, dataset):
+        if file and file.location:
+            found.files[file.location] = None
+        check_sources(name, source, found, depth + 1)
     return found
 
 
-def mapped_parts(dataset: h5py.Dataset, shape: Shape) -> StoredChunks | None:
-    """The bounds of what each source of a virtual dataset covers. None if they cover all of it, or grow with it."""
-    spaces = [mapping.vspace for mapping in dataset.virtual_sources()]
-    if any(map(_is_unlimited, spaces)) or sum(space.get_select_npoints() for space in spaces) >= dataset.size:
-        return None
-    bounds = np.array([*filter(None, (space.get_select_bounds() for space in spaces))], np.int64)
-    bounds = bounds.reshape(-1, 2, len(shape))
-    return StoredChunks.covering(shape, np.minimum(bounds[:, 0], shape), np.minimum(bounds[:, 1] + 1, shape))
+def open_sources(name: str, dataset: h5py.Dataset) -> Iterator[tuple[h5py.Dataset, SourceMapping, File | None]]:
+    """Each source of a virtual dataset, open until the next is yielded, with its file if that is another."""
+    properties = dataset.id.get_create_plist()
+    for index in range(properties.get_virtual_count() if dataset.is_virtual else 0):
+        spaces = properties.get_virtual_vspace(index), properties.get_virtual_srcspace(index)
+        patterns = _name(properties.get_virtual_filename, index), _name(properties.get_virtual_dsetname, index)
+        for path, source_name, block in _named_sources(name, dataset, os.fsdecode(patterns[0]), as_path(patterns[1])):
+            mapping = SourceMapping(*spaces, block)
+            file = File(path, f"{path}, a source of {name},") if path else None
+            with file.open() if file else nullcontext(dataset.file) as handle:
+                yield _source(name, handle, source_name, mapping), mapping, file
+
+
+def _name(get: Callable[[int], str], index: int) -> bytes:
+    """The file or dataset name of a mapping. h5py gives the bytes of one that is not UTF-8 only with its error."""
+    try:
+        return get(index).encode(errors="surrogateescape")
+    except UnicodeDecodeError as error:
+        return bytes(error.object)
 
 
 def _external_files(name: str, dataset: h5py.Dataset) -> Iterator[str]:
@@ -77,26 +85,24 @@ def _external_files(name: str, dataset: h5py.Dataset) -> Iterator[str]:
         yield path
 
 
-def _named_sources(name: str, dataset: h5py.Dataset, mapping: Any) -> Iterator[tuple[str | None, str]]:
-    """The file (None for the dataset's own) and dataset of a mapping; several if `%b` numbers them."""
-    numbered = "%b" in mapping.file_name + mapping.dset_name
+def _named_sources(name: str, dataset: h5py.Dataset, *patterns: str) -> Iterator[tuple[str | None, str, int | None]]:
+    """The file (None for the dataset's own) and dataset of a mapping; several, with their numbers, if it has `%b`."""
+    numbered = any("%b" in pattern for pattern in patterns)
     for block in itertools.count() if numbered else [0]:
-        filename, source_name = (
-            pattern.replace("%b", str(block)).replace("%%", "%") for pattern in (mapping.file_name, mapping.dset_name)
-        )
+        filename, source_name = (pattern.replace("%b", str(block)).replace("%%", "%") for pattern in patterns)
         path = None if filename == "." else _find(dataset, filename)
         if numbered and not _has(dataset.file if filename == "." else path, source_name):
             return  # the dataset ends where its numbered sources do
         if path is None and filename != ".":
             raise DataError(f"{name}: its source file {filename} is missing. Put it beside the file that refers to it")
-        yield path, source_name
+        yield path, source_name, block if numbered else None
 
 
 def _has(file: h5py.File | str | None, source_name: str) -> bool:
     if isinstance(file, str):
         with File(file).open() as handle:
-            return source_name in handle
-    return file is not None and source_name in file
+            return lookup(handle, source_name) is not None
+    return file is not None and lookup(file, source_name) is not None
 
 
 def _find(dataset: h5py.Dataset, filename: str) -> str | None:
@@ -114,14 +120,14 @@ def _find(dataset: h5py.Dataset, filename: str) -> str | None:
     return next((os.path.abspath(place) for place in places if os.path.isfile(place)), None)
 
 
-def _source(name: str, handle: h5py.File, source_name: str, mapping: Any) -> h5py.Dataset:
-    source, space = handle.get(source_name), mapping.src_space
+def _source(name: str, handle: h5py.File, source_name: str, mapping: SourceMapping) -> h5py.Dataset:
+    source, space = lookup(handle, source_name), mapping.source_space
     if not isinstance(source, h5py.Dataset):
         raise DataError(f"{name}: its source {handle.filename} has no dataset {source_name!r}. Restore that file")
-    if _is_unlimited(space):
+    if is_unlimited(space):
         return source
     if space.get_select_type() == h5py.h5s.SEL_ALL:
-        short = not _is_unlimited(mapping.vspace) and source.size < mapping.vspace.get_select_npoints()
+        short = not is_unlimited(mapping.virtual_space) and source.size < mapping.virtual_space.get_select_npoints()
     else:
         _, last = space.get_select_bounds() or ((), ())
         short = any(index >= size for index, size in zip(last, source.shape, strict=False))
@@ -131,10 +137,3 @@ def _source(name: str, handle: h5py.File, source_name: str, mapping: Any) -> h5p
             "less than is mapped from it. Restore that file, or wait until it is fully written"
         )
     return source
-
-
-def _is_unlimited(space: Any) -> bool:
-    if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
-        return False
-    _, _, count, block = space.get_regular_hyperslab()
-    return h5py.h5s.UNLIMITED in (*count, *block)

@@ -3,10 +3,15 @@
 import contextlib
 import posixpath
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from streampca.errors import DataError, UsageError
 from streampca.formats.base import Array
-from streampca.formats.conventions import cf, matlab, nwb, ome
+from streampca.formats.conventions import cf, matlab, microscopes, minc, nwb, ome, virtual
+from streampca.formats.conventions.decoded import Decoded, Scaling
+from streampca.formats.conventions.resized import Resized
 from streampca.formats.conventions.tree import REAL, Tree, Variable
 
 _LISTED = 20
@@ -20,6 +25,7 @@ def open_array(tree: Tree, path: str) -> Array:
     """The array at `path`, or the only plausible one in the group there."""
     variable = tree.variable(path)
     if variable is None and tree.group_attrs(path) is None:
+        nwb.check_not_external(tree, Variable(path, (), nwb.EXTERNAL, {}))  # such a series need not have `data`
         known = ""
         with contextlib.suppress(UsageError):  # not every store can be listed
             known = f"; it has {_listing(tree, _candidates(tree, tree.base))}"
@@ -31,11 +37,20 @@ def list_arrays(tree: Tree, path: str) -> list[Array]:
     """Every array of real numbers at or below `path`."""
     variable = tree.variable(path)
     variables = [variable] if variable else tree.variables(path)
-    return [_interpret(tree, variable) for variable in variables if variable.kind == REAL and variable.shape]
+    return [_listed(tree, variable) for variable in variables if variable.kind == REAL and variable.shape]
+
+
+def _listed(tree: Tree, variable: Variable) -> Array:
+    """An array that its convention refuses is listed as it is stored, so that it does not hide the others."""
+    try:
+        return _interpret(tree, variable)
+    except DataError:
+        return tree.raw(variable)
 
 
 def _interpret(tree: Tree, variable: Variable) -> Array:
     name = tree.describe(variable.path)
+    nwb.check_not_external(tree, variable)
     if variable.kind != REAL:
         remedy = _REMEDIES.get(variable.kind, "Name a numeric array with --dataset")
         raise DataError(f"{name} holds {variable.kind} data, not an array of real numbers. {remedy}")
@@ -43,11 +58,37 @@ def _interpret(tree: Tree, variable: Variable) -> Array:
         raise DataError(f"{name} is a single number, not an array. Name an array with --dataset")
     if matlab.is_variable(variable):
         return matlab.Reversed(tree.raw(variable))
-    if nwb.is_series(tree, variable):
-        return nwb.interpret(tree, variable)
-    if level := ome.level_of(tree, variable):
+    if not nwb.is_series(tree, variable) and (level := ome.level_of(tree, variable)):
         return ome.interpret(tree, variable, level)
-    return cf.interpret(tree, variable)
+    raw = tree.raw(variable)
+    scaling = _scaling(tree, variable, raw.header.dtype)
+    if nwb.is_series(tree, variable):
+        return nwb.interpret(tree, variable, raw, scaling)
+    if minc.is_image(variable):
+        return minc.interpret(tree, variable, raw, scaling)
+    if shape := microscopes.imaris_shape(tree, variable):
+        return Resized(Decoded(raw, scaling), shape)
+    return cf.interpret(tree, variable, raw, scaling)
+
+
+def _scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling | None:
+    """What turns the stored values into those that are meant, by its own convention and by its sources'."""
+    name = tree.describe(variable.path)
+    if nwb.is_data(tree, variable):
+        own = nwb.scaling(tree, variable)
+    elif minc.is_image(variable):
+        own = minc.scaling(tree, variable, stored)
+    elif microscopes.is_unsigned(tree, variable, stored):
+        own = Scaling(np.dtype(np.uint16), np.dtype(np.uint16))
+    else:
+        # netCDF opens any HDF5 file, and heeds its valid range. In a Zarr store of its own, xarray does not.
+        is_netcdf = tree.is_netcdf(variable)
+        own = cf.scaling(name, stored, variable.attrs, default_fill=is_netcdf, valid_range=is_netcdf or tree.is_hdf5)
+    sources = [
+        virtual.Source(other.describe(source.path), dtype, _scaling(other, source, dtype), placement)
+        for other, source, dtype, placement in tree.sources(variable)
+    ]
+    return virtual.scaling(name, stored, own, sources)
 
 
 def _only_plausible(tree: Tree, group: str) -> Variable:
@@ -56,7 +97,7 @@ def _only_plausible(tree: Tree, group: str) -> Variable:
         raise DataError(f"{tree.describe(group)} holds no array. Check that it is the right file, and fully written")
     if len(variables) == 1:
         return variables[0]
-    if all(variable.kind != REAL for variable in variables):
+    if all(variable.kind not in (REAL, nwb.EXTERNAL) for variable in variables):
         raise DataError(
             f"{tree.describe(group)} holds no array of real numbers, only {_listing(tree, variables)}. "
             "Save the data as a dense, real array"
@@ -71,17 +112,20 @@ def _declared(tree: Tree, group: str) -> list[Variable]:
         paths = [posixpath.join(group, name) for name in ("scores", "data")]
     else:
         paths = ome.full_resolutions(tree, group)
+        if not paths and minc.FULL_RESOLUTION.startswith(posixpath.join(group, "")) and tree.is_hdf5:
+            paths = [minc.FULL_RESOLUTION]
     return [variable for path in paths if (variable := tree.variable(path))]
 
 
 def _candidates(tree: Tree, group: str) -> list[Variable]:
     """The arrays below `group`, narrowed by each test that leaves any."""
     variables = tree.variables(group)
+    if series := nwb.series_among(tree, variables):  # a trace counts as much as a movie
+        return [each for each in series if each.kind in (REAL, nwb.EXTERNAL, *_REMEDIES)] or series
     if len(variables) <= 1:
         return variables
     variables = cf.without_auxiliaries(tree, variables) or variables
     tests: list[Callable[[Variable], bool]] = [
-        lambda variable: nwb.is_series(tree, variable),
         lambda variable: not ome.is_derived(tree, variable),
         # A matrix that we must refuse still competes, or a lesser one beside it would silently be taken.
         lambda variable: variable.kind in (REAL, *_REMEDIES),

@@ -3,13 +3,17 @@
 import functools
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streampca.formats.base import Array
+from streampca.formats.conventions import netcdf
 from streampca.formats.conventions.decoded import Decoded, Scaling, factor, unusable
+from streampca.formats.conventions.gaps import decode
+from streampca.formats.conventions.resized import Resized
 from streampca.formats.conventions.tree import REAL, Tree, Variable, plain, text
 from streampca.formats.numeric import decoded_dtype
 from streampca.model import Coordinate
@@ -22,23 +26,24 @@ _REFERENCES = ("coordinates", "bounds", "climatology", "ancillary_variables", "c
 _NOT_COPIED = (*_PACKING, *_REFERENCES, "CLASS", "NAME", "REFERENCE_LIST", "DIMENSION_LIST", "DIMENSION_LABELS")
 
 
-def interpret(tree: Tree, variable: Variable) -> Array:
-    raw = tree.raw(variable)
-    dimensions = tree.dimensions(variable)
+def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | None) -> Array:
+    dimensions, shape = tree.dimensions(variable), tree.full_shape(variable)
     labels, times = {}, []
     for axis, (_, path) in enumerate(dimensions):
         scale = tree.variable(path) if path else None
-        if scale and scale.shape == variable.shape[axis : axis + 1] and scale.kind in _LABEL_KINDS:
+        if not scale or len(scale.shape) != 1 or scale.kind not in _LABEL_KINDS:
+            continue
+        if scale.shape[0] == shape[axis]:
             labels[axis] = labeller(tree, scale)
-            if text(scale.attrs.get("axis")) == "T" or " since " in text(scale.attrs.get("units")):
-                times.append(axis)
-    return Decoded(
-        raw,
-        scaling(raw.header.name, raw.header.dtype, variable.attrs),
-        labels,
-        axes=tuple(name for name, _ in dimensions),
-        time=times[0] if len(times) == 1 else None,
-    )
+        is_time = text(scale.attrs.get("axis")) == "T" or " since " in text(scale.attrs.get("units"))
+        if is_time and (axis in labels or tree.full_shape(scale)[0] == shape[axis]):
+            times.append(axis)
+    if shape != variable.shape:
+        scaling = scaling or Scaling(raw.header.dtype)
+        dtype = scaling.dtype if scaling.dtype.kind == "f" else _float_type(scaling.dtype, None, None)
+        raw, scaling = Resized(Decoded(raw, replace(scaling, dtype=dtype)), shape), None
+    axes = tuple(name for name, _ in dimensions)
+    return decode(raw, scaling, labels, axes=axes, time=times[0] if len(times) == 1 else None)
 
 
 def without_auxiliaries(tree: Tree, variables: list[Variable]) -> list[Variable]:
@@ -55,10 +60,10 @@ def without_auxiliaries(tree: Tree, variables: list[Variable]) -> list[Variable]
     ]
 
 
-def scaling(name: str, stored: np.dtype[Any], attrs: Mapping[str, Any]) -> Scaling | None:
-    """What gives the values that xarray gives. None if they are the stored ones."""
-    if not any(key in attrs for key in _PACKING):
-        return None
+def scaling(
+    name: str, stored: np.dtype[Any], attrs: Mapping[str, Any], *, default_fill: bool = False, valid_range: bool = False
+) -> Scaling | None:
+    """What gives xarray's values, less those that the chosen rules of netCDF mask. None if they are as stored."""
     scale, offset = factor(name, attrs, "scale_factor"), factor(name, attrs, "add_offset")
     kind = {("i", "true"): "u", ("u", "false"): "i"}.get((stored.kind, text(attrs.get("_Unsigned")).lower()))
     meant = np.dtype(f"{kind}{stored.itemsize}") if kind else None
@@ -69,11 +74,19 @@ def scaling(name: str, stored: np.dtype[Any], attrs: Mapping[str, Any]) -> Scali
             raise unusable(name, f"its {key} is {plain(attrs[key])!r}, not a number")
         values = values[~np.isnan(values)]
         with np.errstate(over="ignore"):
-            missing.extend(values.astype(meant or stored) if meant or stored.kind == "f" else values)
-    if scale is None and offset is None and not missing:
+            missing.extend((values.astype(meant or stored) if meant or stored.kind == "f" else values).tolist())
+    is_declared = scale is not None or offset is not None or bool(missing)
+    if default_fill:
+        missing.extend(netcdf.default_fill(stored, meant or stored, attrs))
+    valid = netcdf.valid_range(stored, meant or stored, attrs) if valid_range else (None, None)
+    masks = bool(missing) or valid != (None, None)
+    if not is_declared and not masks:
         return Scaling(meant, meant) if meant else None
-    dtype = _float_type(stored, scale, offset)
-    return Scaling(dtype, meant, tuple(np.array(missing).astype(dtype)), scale, offset)
+    dtype, is_integer = _float_type(stored, scale, offset), stored.kind != "f"
+    exact = stored if masks and is_integer and stored.itemsize == dtype.itemsize else None
+    return Scaling(
+        dtype, meant, tuple(missing), scale, offset, valid, exact=exact, optional=is_integer and not is_declared
+    )
 
 
 def _float_type(stored: np.dtype[Any], scale: NDArray[Any] | None, offset: NDArray[Any] | None) -> np.dtype[Any]:

@@ -1,21 +1,27 @@
 """Neurodata Without Borders: a TimeSeries' `data` is time first, and in units once it is scaled."""
 
 import functools
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.errors import DataError
 from streampca.formats.base import Array
-from streampca.formats.conventions.decoded import Decoded, Scaling, factor, unusable
+from streampca.formats.conventions.decoded import Scaling, factor, unusable
+from streampca.formats.conventions.gaps import decode
 from streampca.formats.conventions.tree import REAL, Tree, Variable, plain, text
 from streampca.model import Coordinate
 
+EXTERNAL = "in other files"
 _SECONDS = {"units": "s"}
 
 
 def is_series(tree: Tree, variable: Variable) -> bool:
+    """Whether it is the `data` of a series."""
     if variable.basename != "data":
         return False
     kind = text((tree.group_attrs(variable.group) or {}).get("neurodata_type"))
@@ -24,14 +30,65 @@ def is_series(tree: Tree, variable: Variable) -> bool:
     return bool(kind) and (kind.endswith("Series") or any(times))
 
 
-def interpret(tree: Tree, variable: Variable) -> Array:
-    raw = tree.raw(variable)
-    times = _times(tree, variable)
-    axes = ("time", *raw.header.axes[1:])
-    return Decoded(raw, _scaling(tree, variable), {0: times} if times else {}, axes=axes, time=0)
+def is_data(tree: Tree, variable: Variable) -> bool:
+    """Whether it is the data of a series here, or of one in another file that links to it."""
+    return is_series(tree, variable) or all(key in variable.attrs for key in ("conversion", "resolution", "unit"))
 
 
-def _scaling(tree: Tree, variable: Variable) -> Scaling | None:
+def series_among(tree: Tree, variables: list[Variable]) -> list[Variable]:
+    """The data of each series. Where that is in other files, it is of the kind `EXTERNAL`."""
+    found = {variable.path: variable for variable in variables if is_series(tree, variable)}
+    for variable in variables:
+        if variable.basename == "external_file":
+            data = found.get(path := variable.sibling("data"), Variable(path, (), EXTERNAL, {}))
+            if is_series(tree, data) and _external_files(tree, data):
+                found[path] = replace(data, kind=EXTERNAL)
+    return list(found.values())
+
+
+def check_not_external(tree: Tree, variable: Variable) -> None:
+    if is_series(tree, variable) and (listed := _external_files(tree, variable)):
+        names = [text(name) for name in np.ravel(tree.loader(listed)())]
+        raise DataError(
+            f"{tree.describe(variable.group)} is an NWB series whose frames are in other files "
+            f"({', '.join(names[:3])}{', ...' * (len(names) > 3)}). Give those as the input, a video as TIFF frames"
+        )
+
+
+def _external_files(tree: Tree, data: Variable) -> Variable | None:
+    """The list of files, if the series has one in place of values. Some writers leave a single dummy value."""
+    listed = tree.variable(data.sibling("external_file")) if math.prod(data.shape) <= 1 else None
+    return listed if listed and listed.kind != "empty" and math.prod(listed.shape) else None
+
+
+def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | None) -> Array:
+    stamps = tree.variable(variable.sibling("timestamps"))
+    if stamps and (stamps.kind != REAL or not math.prod(stamps.shape)):
+        stamps = None
+    time = _time_axis(tree, variable, stamps)
+    times = functools.partial(_listed_times, tree.loader(stamps)) if stamps else _even_times(tree, variable, time)
+    axes = tuple("time" if axis == time else None for axis in range(len(variable.shape)))
+    return decode(raw, scaling, {time: times} if times else {}, axes=axes, time=time)
+
+
+def _time_axis(tree: Tree, variable: Variable, stamps: Variable | None) -> int:
+    """The first, as the format requires, unless the series shows that it was stored the other way round."""
+    shape = variable.shape
+    if stamps is None:
+        lists = (tree.variable(variable.sibling(name)) for name in ("electrodes", "rois", "roi_names", "electrode_idx"))
+        channels = next((each.shape for each in lists if each), None)
+        return int(len(shape) == 2 and channels == shape[:1] != shape[1:])
+    count = math.prod(stamps.shape)
+    matching = [axis for axis, size in enumerate(shape) if size == count]
+    if matching[:1] == [0] or len(matching) == 1:
+        return matching[0]
+    raise DataError(
+        f"{tree.describe(variable.path)} has the shape {shape} but {count:,} timestamps, so its time axis is in doubt, "
+        f"or part of it is lost. In a copy of the file, correct or delete {variable.sibling('timestamps')}"
+    )
+
+
+def scaling(tree: Tree, variable: Variable) -> Scaling | None:
     """data × conversion × channel_conversion + offset, in float64 so that an offset loses nothing."""
     name = tree.describe(variable.path)
     conversion, offset = factor(name, variable.attrs, "conversion"), factor(name, variable.attrs, "offset")
@@ -54,18 +111,17 @@ def _by_channel(tree: Tree, variable: Variable, channels: Variable) -> NDArray[A
     return factors.reshape([-1 if other == axis else 1 for other in range(len(variable.shape))])
 
 
-def _times(tree: Tree, variable: Variable) -> Callable[[], Coordinate] | None:
-    stamps = tree.variable(variable.sibling("timestamps"))
-    if stamps and stamps.kind == REAL and stamps.shape == variable.shape[:1]:
-        return functools.partial(_listed_times, tree.loader(stamps))
+def _even_times(tree: Tree, variable: Variable, time: int) -> Callable[[], Coordinate] | None:
     start = tree.variable(variable.sibling("starting_time"))
-    if start and isinstance(rate := plain(start.attrs.get("rate")), int | float) and rate > 0:
-        return functools.partial(_regular_times, tree.loader(start), rate, variable.shape[0])
+    if not start or start.kind != REAL or math.prod(start.shape) != 1:
+        return None
+    if isinstance(rate := plain(start.attrs.get("rate")), int | float) and 0 < rate < math.inf:
+        return functools.partial(_regular_times, tree.loader(start), rate, variable.shape[time])
     return None
 
 
 def _listed_times(load: Callable[[], NDArray[Any]]) -> Coordinate:
-    return Coordinate(load().astype(np.float64), _SECONDS)
+    return Coordinate(load().astype(np.float64).ravel(), _SECONDS)
 
 
 def _regular_times(load_start: Callable[[], NDArray[Any]], rate: float, count: int) -> Coordinate:

@@ -2,8 +2,8 @@
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from streampca.boxes import Shape
 from streampca.formats.base import Array
 
 REAL = "real"
+_NETCDF_MARKS = ("_ncproperties", "_nczarr_", "_netcdf4", "_nc3_strict")
 _KINDS = {"c": "complex", "S": "text", "U": "text", "T": "text", "V": "compound", "M": "date", "m": "duration"}
 
 
@@ -38,10 +39,26 @@ class Variable:
         return posixpath.join(self.group, name)
 
 
+@dataclass(frozen=True)
+class Placement:
+    """Where the values of a source lie in a virtual dataset: the indices along each axis of either."""
+
+    virtual: tuple[range, ...] | None
+    """None unless they are evenly spaced."""
+    source: tuple[range, ...] | None
+    """None unless both pick the same shape, apart from axes of length 1."""
+
+    def paired_axes(self) -> list[tuple[int, int]]:
+        """Each axis of the virtual dataset along which more than one index is picked, with the source's own."""
+        long = ([axis for axis, side in enumerate(sides or ()) if len(side) != 1] for sides in astuple(self))
+        return list(zip(*long, strict=True))
+
+
 class Tree(ABC):
     name: str
     base = ""
     """The node that the user's path names: not the root if that path leads into a store."""
+    is_hdf5 = False
 
     @abstractmethod
     def group_attrs(self, path: str) -> Mapping[str, Any] | None:
@@ -65,6 +82,19 @@ class Tree(ABC):
     @abstractmethod
     def loader(self, variable: Variable) -> Callable[[], NDArray[Any]]:
         """A picklable call that reads a small array whole, even after this tree is closed."""
+
+    def is_netcdf(self, variable: Variable) -> bool:
+        """Whether netCDF wrote it, so that its type's default fill value is missing."""
+        marks = (*variable.attrs, *(self.group_attrs("") or {}))
+        return any(key.lower().startswith(_NETCDF_MARKS) for key in marks)
+
+    def full_shape(self, variable: Variable) -> Shape:
+        """Its shape with the records that it lacks, and that other variables along the same dimension have."""
+        return variable.shape
+
+    def sources(self, variable: Variable) -> Iterator[tuple["Tree", Variable, np.dtype[Any], Placement]]:
+        """What a virtual dataset is made of, with each stored type. A tree is open until the next is yielded."""
+        return iter(())
 
     def dataset_name(self, path: str) -> str:
         """What the user would give as `dataset` for `path`."""
@@ -91,7 +121,25 @@ def plain(value: Any) -> Any:
         value = value.item() if value.size == 1 else value.tolist()
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    return as_text(value) if isinstance(value, bytes | str) else value
+
+
+def as_text(name: bytes | str) -> str:
+    """UTF-8, or else Latin-1. h5py and the command line pass on such bytes as surrogates, which cannot be printed."""
+    try:
+        encoded = name if isinstance(name, bytes) else name.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # half a pair, which JSON allows
+        return str(name).encode(errors="replace").decode()
+    try:
+        return encoded.decode()
+    except UnicodeDecodeError:
+        return encoded.decode("latin-1")
+
+
+def as_path(path: bytes | str) -> str:
+    """A path as a tree spells it. Each of its parts may have its own encoding."""
+    parts = path.split(b"/") if isinstance(path, bytes) else path.split("/")
+    return "/".join(as_text(part) for part in parts if part)
 
 
 def text(value: Any) -> str:

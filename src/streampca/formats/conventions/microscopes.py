@@ -1,0 +1,35 @@
+"""The HDF5 layouts of Imaris and BigDataViewer, which keep one volume in each dataset."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from streampca.boxes import Shape
+from streampca.errors import DataError
+from streampca.formats.conventions.tree import Tree, Variable, plain
+
+
+def imaris_shape(tree: Tree, variable: Variable) -> Shape | None:
+    """The size of the image in an Imaris dataset, which is padded with zeros to whole chunks. None for any other."""
+    if not re.fullmatch(r"DataSet\d*/ResolutionLevel \d+/TimePoint \d+/Channel \d+/Data", variable.path):
+        return None
+    attrs, keys = tree.group_attrs(variable.group) or {}, [f"ImageSize{axis}" for axis in "ZYX"]
+    if len(variable.shape) != len(keys) or not all(key in attrs for key in keys):
+        return None
+    # Imaris writes a number as an array of its digits.
+    sizes = ["".join(map(str, np.ravel(plain(attrs[key])))).strip() for key in keys]
+    if not all(size.isdecimal() and int(size) <= room for size, room in zip(sizes, variable.shape, strict=True)):
+        raise DataError(
+            f"{tree.describe(variable.path)}: the image size ({', '.join(sizes)}) that Imaris gives does not fit its "
+            f"shape {variable.shape}. Export the image again"
+        )
+    return tuple(map(int, sizes))
+
+
+def is_unsigned(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> bool:
+    """Whether it is a BigDataViewer volume from Java, which has no uint16 and stores the bits as int16."""
+    match = re.fullmatch(r"t\d{5,}/(s\d{2,})/\d+/cells", variable.path)
+    if not match or stored != np.int16 or not tree.variable(f"{match[1]}/resolutions"):
+        return False
+    return "dataType" not in (tree.group_attrs(match[1]) or {})  # newer files say their type, and store it as it is
