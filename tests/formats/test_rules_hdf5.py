@@ -262,3 +262,23 @@ def test_bigdataviewers_int16_is_unsigned_unless_it_says_otherwise(path, attrs, 
         file.update({"t00000/s00/0/cells": -DATA[None], "s00/resolutions": np.ones((1, 3))})
         file["s00"].attrs.update(attrs)
     assert_reads(formats.open_path(path, dataset="t00000/s00/0/cells"), (-DATA[None]).view(meant))
+
+
+@pytest.mark.parametrize("scale, offset", [(1.0, 0.0), (1.0, -786.0), (-1.0, 65535.0)])
+def test_mescs_conversion(path, scale, offset):
+    with h5py.File(path, "w") as file:
+        file["MSession_0/MUnit_0/Channel_0"] = DATA
+        for key, value in (("Scale", scale), ("Offset", offset)):
+            file["MSession_0/MUnit_0"].attrs[f"Channel_0_Conversion_ConversionLinear{key}"] = value
+    array = formats.open_path(path)
+    assert array.header.dtype == ("f8" if offset else "i2")
+    assert_reads(array, DATA * scale + offset)
+
+
+@pytest.mark.parametrize("prefix, applies", [("counts_", True), ("", True), ("other_", False)])
+def test_nexus_adds_its_offset_before_it_scales(path, prefix, applies):
+    with h5py.File(path, "w") as file:
+        group = file.create_group("entry/data")
+        group.attrs.update(NX_class="NXdata", signal="counts")
+        group.update({"counts": DATA, f"{prefix}scaling_factor": 0.5, f"{prefix}offset": [3]})
+    assert_reads(formats.open_path(path), (DATA + 3) * 0.5 if applies else DATA)

@@ -9,7 +9,7 @@ import numpy as np
 
 from streampca.errors import DataError, UsageError
 from streampca.formats.base import Array
-from streampca.formats.conventions import cf, matlab, microscopes, minc, nwb, ome, virtual
+from streampca.formats.conventions import cf, matlab, microscopes, minc, nexus, nwb, ome, virtual
 from streampca.formats.conventions.decoded import Decoded, Scaling
 from streampca.formats.conventions.resized import Resized
 from streampca.formats.conventions.tree import REAL, Tree, Variable
@@ -78,9 +78,7 @@ def _scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling |
         own = nwb.scaling(tree, variable)
     elif minc.is_image(variable):
         own = minc.scaling(tree, variable, stored)
-    elif microscopes.is_unsigned(tree, variable, stored):
-        own = Scaling(np.dtype(np.uint16), np.dtype(np.uint16))
-    else:
+    elif not (own := microscopes.scaling(tree, variable, stored) or nexus.scaling(tree, variable)):
         # netCDF opens any HDF5 file, and heeds its valid range. In a Zarr store of its own, xarray does not.
         is_netcdf = tree.is_netcdf(variable)
         own = cf.scaling(name, stored, variable.attrs, default_fill=is_netcdf, valid_range=is_netcdf or tree.is_hdf5)

@@ -1,4 +1,4 @@
-"""The HDF5 layouts of Imaris and BigDataViewer, which keep one volume in each dataset."""
+"""The HDF5 layouts of Imaris, BigDataViewer and Femtonics' MESc."""
 
 import re
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from streampca.boxes import Shape
 from streampca.errors import DataError
+from streampca.formats.conventions.decoded import Scaling, factor
 from streampca.formats.conventions.tree import Tree, Variable, plain
 
 
@@ -27,7 +28,22 @@ def imaris_shape(tree: Tree, variable: Variable) -> Shape | None:
     return tuple(map(int, sizes))
 
 
-def is_unsigned(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> bool:
+def scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling | None:
+    """What BigDataViewer or MESc makes of the stored values. None if it is neither's, or they stay as they are."""
+    if _is_unsigned(tree, variable, stored):
+        return Scaling(np.dtype(np.uint16), np.dtype(np.uint16))
+    if not re.fullmatch(r"MSession_\d+/MUnit_\d+/Channel_\d+", variable.path):
+        return None
+    # MESc stores counts above a dark level, and for some detectors upside down.
+    name, attrs = tree.describe(variable.path), tree.group_attrs(variable.group) or {}
+    prefix = f"{variable.basename}_Conversion_ConversionLinear"
+    scale, offset = factor(name, attrs, f"{prefix}Scale"), factor(name, attrs, f"{prefix}Offset")
+    if (scale is None or scale == 1) and not offset:
+        return None
+    return Scaling(np.dtype(np.float64), scale=scale, offset=offset)
+
+
+def _is_unsigned(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> bool:
     """Whether it is a BigDataViewer volume from Java, which has no uint16 and stores the bits as int16."""
     match = re.fullmatch(r"t\d{5,}/(s\d{2,})/\d+/cells", variable.path)
     if not match or stored != np.int16 or not tree.variable(f"{match[1]}/resolutions"):
