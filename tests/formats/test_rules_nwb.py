@@ -84,12 +84,14 @@ def test_timestamps_that_match_no_one_axis_are_refused(path, data, count):
     assert_reads(formats.open_path(path), data)
 
 
-def test_nwb_1(path):
+@pytest.mark.parametrize("conversion, factor", [(0.25, 0.25), (np.nan, 1)])
+def test_nwb_1(path, conversion, factor):
     add_series(path, "timeseries/probe", np.bytes_("TimeSeries"), data=COUNTS, num_samples=12)
     with h5py.File(path, "r+") as file:
-        file["acquisition/timeseries/probe/data"].attrs["conversion"] = np.float32(0.25)
+        file["acquisition/timeseries/probe/data"].attrs["conversion"] = np.float32(conversion)
+        file["acquisition/timeseries/probe"].attrs["ancestry"] = ["TimeSeries"]
         file["acquisition/images/cortex"] = np.ones((8, 8))
-    assert_reads(formats.open_path(path), COUNTS * 0.25)
+    assert_reads(formats.open_path(path), COUNTS * factor)
 
 
 def test_data_in_a_linked_file_is_scaled_however_it_is_reached(path, tmp_path):

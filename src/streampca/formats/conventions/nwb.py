@@ -91,7 +91,10 @@ def _time_axis(tree: Tree, variable: Variable, stamps: Variable | None) -> int:
 def scaling(tree: Tree, variable: Variable) -> Scaling | None:
     """data × conversion × channel_conversion + offset, in float64 so that an offset loses nothing."""
     name = tree.describe(variable.path)
-    conversion, offset = factor(name, variable.attrs, "conversion"), factor(name, variable.attrs, "offset")
+    stated = plain(variable.attrs.get("conversion"))
+    is_unset = stated != stated and "ancestry" in (tree.group_attrs(variable.group) or {})  # NaN, in NWB 1
+    conversion = None if is_unset else factor(name, variable.attrs, "conversion")
+    offset = factor(name, variable.attrs, "offset")
     scale = np.asarray(1 if conversion is None else conversion, np.float64)
     if channels := tree.variable(variable.sibling("channel_conversion")):
         scale = scale * _by_channel(tree, variable, channels)
