@@ -23,7 +23,7 @@ def along_time(values, kept, *, missing=None, detrend=0, confounds=None, normali
             divisor = series.std(axis=1, keepdims=True)
         elif normalize.startswith("dff"):
             divisor = mean - float(normalize[4:] or 0)
-        series = np.divide(series - mean, divisor, out=np.zeros_like(series), where=np.abs(divisor) > 1e-9)
+        series = np.divide(series - mean, divisor, out=np.zeros_like(series), where=divisor > 1e-9)
     finished = np.full(values.shape, np.nan)
     finished[..., kept] = series.reshape(*values.shape[:-1], -1)
     if period:

@@ -19,7 +19,7 @@ def labelled(values, dims, **coords):
     ("dims", "shape", "options", "read_as"),
     [
         (None, (6, 4), {}, "samples sample 6; features feature 4"),
-        (None, (6, 4), {"features": "time"}, "samples sample 4; features time 6"),
+        (None, (6, 4), {"time": 0, "features": "time"}, "samples sample 4; features time 6"),
         (None, (6, 4), {"samples": 1}, "samples sample 4; features feature 6"),
         (None, (6, 4, 3), {"time": -1}, "samples time 3; features axis_0 6, axis_1 4"),
         (None, (6, 4, 3), {"samples": "1"}, "samples time 4; features axis_0 6, axis_2 3"),

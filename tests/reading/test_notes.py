@@ -22,15 +22,17 @@ def test_masked_constant_and_undivided_series_are_counted_once(rng, cut, samples
     if staging:
         cut(staging)
     found = notes(movie, solver, time=0, samples=samples, mask=[[0], [1], [1], [1]], normalize="dff")
-    assert found == ["6 series masked", "4 series constant", "1 series divided by zero and set to 0"]
+    assert found[:2] == ["6 series masked", "4 series constant"] and len(found) == 3
+    assert found[2].startswith(
+        "1 series divided by zero and set to 0: the first is [:, 1, 0] (time, axis_1, axis_2) of"
+    )
 
 
 def test_masked_series_are_not_counted_as_undivided_where_time_shares_its_side(rng):
     movie = rng.uniform(1, 2, (12, 4, 5))
     movie[:, :2, 0] = 0
-    assert "1 series divided by zero and set to 0" in notes(
-        movie, time=0, samples="0,2", mask=[[0], [1], [1], [1]], normalize="dff"
-    )
+    found = notes(movie, time=0, samples="0,2", mask=[[0], [1], [1], [1]], normalize="dff")
+    assert found[1].startswith("1 series divided by zero and set to 0: the first is [:, 1, 0]")
 
 
 def test_ordinary_data_gets_no_note(rng):

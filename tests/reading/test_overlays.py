@@ -143,7 +143,7 @@ def test_each_input_keeps_its_own_mask_of_samples(tmp_path, rng):
     for number, values in enumerate(runs):
         np.save(tmp_path / f"run{number}.npy", values)
         np.save(tmp_path / f"mask-run{number}.npy", np.arange(5) != number)
-    source = streampca.open(tmp_path / "run*.npy", features="time", mask="{dir}/mask-{stem}.npy")
+    source = streampca.open(tmp_path / "run*.npy", time=0, features="time", mask="{dir}/mask-{stem}.npy")
     pca = PCA(2).fit(source)
     assert_exact(pca, np.vstack([runs[0].T[[1, 2, 3]], runs[1].T[[0, 2, 3]]]))
     np.testing.assert_array_equal(np.isnan(pca.transform(source)[..., 0]), [[1, 0, 0, 0, 1], [0, 1, 0, 0, 1]])

@@ -60,9 +60,14 @@ def _without_variance(matrix: Matrix, moments: Moments, tally: Tally) -> Iterato
         constant, length = int(np.count_nonzero(moments.squares == 0)), moments.rows
     if constant and length > 1:
         yield f"{_series(constant, matrix)} constant"
-    if tally.undivided:
-        where = ", counting each run apart" if len(matrix.runs) > 1 else ""
-        yield f"{counted(tally.undivided, 'series', 'series')} divided by zero and set to 0{where}"
+    if count := tally.undivided.count:
+        run = matrix.runs[tally.undivided.run]
+        place = run.place([int(n) for n in np.unravel_index(tally.undivided.first, run.shape)], series=True)
+        dark = ". Under dff, that is any whose mean is not above the dark level" * (run.reading.normalize != "zscore")
+        yield (
+            f"{counted(count, 'series', 'series')} divided by zero and set to 0"
+            f"{', counting each run apart' * (len(matrix.runs) > 1)}: the first is {place} of {run.header.name}{dark}"
+        )
 
 
 def _dominant_series(matrix: Matrix, moments: Moments, tally: Tally) -> Iterator[str]:

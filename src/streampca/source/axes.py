@@ -30,10 +30,15 @@ class Axes:
         return ", ".join(f"{self.dims[axis]} {shape[axis]:,}" for axis in axes)
 
 
-def ask_for_time(header: Header, why: str) -> UsageError:
+def ask_for_time(header: Header, why: str, alternative: str = "") -> UsageError:
+    # Where the format names some axes, as NIfTI does the first three, time is likely to be one of the others.
+    unnamed = [axis for axis, size in enumerate(header.shape) if size > 1 and not header.axes[axis]]
+    how = f"as in --time {unnamed[0] if unnamed else 0}, or give --stack if each file is one time point"
+    if len(header.shape) == 2:
+        how = "as --time 0 if each row is a time point, or --time 1 if each row is a series"
     return UsageError(
         f"{header.name} has the shape {header.shape} and does not say which axis is time, which {why}: "
-        "give it with --time (time= in Python), as in --time 0, or give --stack if each file is one time point"
+        f"give it with --time (time= in Python), {how}{alternative}"
     )
 
 
@@ -49,12 +54,19 @@ def resolve_axes(header: Header, reading: Reading, model: Features | None) -> Ax
     if reading.time is not None:
         time = _find(header, names, time, reading.time, "time")
     is_meant = time is not None or "time" in (reading.features or ())
+    if time is None and rank == 2 and (reading.features or reading.samples not in (None, ("time",))):
+        # Axes are chosen for a table that is not laid out as usual, so its rows may well not be time.
+        if "time" in (reading.features or ()):
+            raise ask_for_time(header, "features=time needs")
+        if reading.per_run or reading.period or reading.bin:
+            raise ask_for_time(header, "the steps along time need once samples or features are chosen")
     if time is None and reading.samples and len(reading.samples) == 1 and reading.samples != ("time",):
         time = _find(header, names, time, reading.samples[0], "samples")
     if time is None and rank == 2:
         time = 0
     if time is None and not (reading.features or reading.samples):
-        raise ask_for_time(header, "by default holds the samples")
+        spectra = f". If none is time, as in a cube of spectra, name the features: --features {rank - 1}"
+        raise ask_for_time(header, "by default holds the samples", spectra)
 
     option = "features" if reading.features else "samples"
     given = {_find(header, names, time, axis, option) for axis in reading.features or reading.samples or ("time",)}

@@ -13,7 +13,7 @@ from streampca.boxes import Box, Grid, Shape, shape_of, whole, within
 from streampca.numerics.worker import Worker, order_of
 from streampca.source.arrangement import Arrangement, block_shape
 from streampca.source.matrix import Matrix
-from streampca.source.pieces import Piece, final_box, make_piece
+from streampca.source.pieces import Piece, Undivided, final_box, make_piece
 from streampca.source.run import Run
 from streampca.source.tiles import Tiles, grid_of, phase_of, read, unit_of
 
@@ -106,7 +106,7 @@ class Blocks:
         columns = self.matrix.features.columns_in(tuple(final[axis] for axis in lead.axes.features))
         if len(self.matrix.runs) == 1:
             return replace(next(parts), columns=columns)
-        joined, start, undivided, weights = np.empty(0), 0, 0, []
+        joined, start, undivided, weights = np.empty(0), 0, Undivided(), []
         for part in parts:
             if not part.run:
                 shape = (self.matrix.rows, len(columns))

@@ -13,10 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 from streampca import formats
 from streampca.boxes import Box, Shape
 from streampca.errors import DataError, UsageError
+from streampca.formats.geometry import Geometry, spaced
 from streampca.model import Coordinate, Features
 from streampca.model.sharing import distinct_bytes, same_values, shared
 from streampca.source import overlays
 from streampca.source.run import Run
+from streampca.source.times import differing_rate, joined_times, stated_intervals
 
 
 class MismatchError(DataError):
@@ -33,12 +35,22 @@ def features_of(run: Run) -> Features:
         time=None if axes.time is None else axes.dims[axes.time],
         named=tuple(axes.dims[axis] for axis in axes.features if header.axes[axis] and axis != axes.time),
         coords=overlays.coordinates(run.view, axes.dims, labelled),
-        geometry=header.geometry,
+        geometry=_with_interval(run) if run.averages else header.geometry,
         mask=None
         if run.kept_features is None
         else overlays.in_c_order("the mask", run.over_features(run.kept_features)),
         weights=None if run.feature_weights is None else run.over_features(run.feature_weights),
     )
+
+
+def _with_interval(run: Run) -> Geometry:
+    """Averaged time points keep no labels, so the interval that those state goes into the geometry."""
+    assert run.axes.time is not None
+    geometry, times = run.header.geometry, run.view.coordinate(run.axes.time)
+    if not (stated := times and stated_intervals(times)):
+        return geometry
+    own = spaced({run.axes.dims[run.axes.time]: (stated[0][1], stated[1] or None)})
+    return {**geometry, **{key: {**own[key], **geometry.get(key, {})} for key in own}}
 
 
 def difference(own: Features, other: Features) -> str | None:
@@ -52,6 +64,8 @@ def difference(own: Features, other: Features) -> str | None:
         return "lies elsewhere in space (its affine or its brain models differ)"
     if name := overlays.differing_coordinate({n: c for n, c in own.coords.items() if n != own.time}, other.coords):
         return f"has other labels along {name}"
+    if how := differing_rate(own, other):
+        return how
     if not _equal(own.mask, other.mask):
         return "has another mask"
     if not _equal(*(None if each.weights is None else each.kept(each.weights) for each in (own, other))):
@@ -255,11 +269,9 @@ class Joined:
         coords = overlays.coordinates(first.view, first.axes.dims, first.axes.samples)
         if self.along is None:
             return {self.dims[0]: Coordinate(np.array([run.header.name for run in runs], str)), **coords}
-        if len(runs) > 1 and (own := coords.pop(self.dims[self.along], None)):
-            parts = [run.view.coordinate(run.axes.samples[self.along]) for run in runs]
-            alike = [
-                p.values for p in parts if p and p.attrs == own.attrs and p.values.dtype.kind == own.values.dtype.kind
-            ]
-            if len(alike) == len(runs):
-                coords[self.dims[self.along]] = replace(own, values=np.concatenate(alike))
+        if len(runs) > 1 and self.dims[self.along] in coords:
+            del coords[self.dims[self.along]]
+            parts = [part for run in runs if (part := run.view.coordinate(run.axes.samples[self.along]))]
+            if len(parts) == len(runs) and (times := joined_times(parts)):
+                coords[self.dims[self.along]] = times
         return coords

@@ -17,7 +17,6 @@ from streampca.source.matrix import Matrix, features_of, without_absent
 from streampca.source.overlays import anywhere, separate
 from streampca.source.pieces import part_of
 from streampca.source.run import Flags, Run
-from streampca.source.selection import as_range
 from streampca.source.tiles import SWEEP_BYTES, reading_bytes, sweep
 
 T = TypeVar("T")
@@ -80,12 +79,8 @@ def _counting(run: Run, box: Box, found: Flags) -> Flags:
 
 def _place(run: Run, box: Box, found: Flags) -> str:
     """The first place that is marked, as an index into the file's own array."""
-    picks, offsets = run.view.picks, np.unravel_index(found.argmax(), found.shape)
-    index = [as_range(pick)[0] for pick in picks]
-    names = [name or f"axis_{axis}" for axis, name in enumerate(run.view.array.header.axes)]
-    for axis, dim, part, offset in zip(run.view.kept, run.axes.dims, box, offsets, strict=True):
-        index[axis], names[axis] = as_range(picks[axis])[part.start + int(offset)], dim
-    return f"{index} ({', '.join(names)})"
+    offsets = np.unravel_index(found.argmax(), found.shape)
+    return run.place([part.start + int(offset) for part, offset in zip(box, offsets, strict=True)])
 
 
 def _search(run: Run, engine: Engine, over: tuple[int, ...], pick: Callable[[Run, Box, Flags], Flags]) -> Flags:

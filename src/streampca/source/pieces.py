@@ -14,6 +14,21 @@ from streampca.source.run import Flags, Run
 from streampca.source.steps import average
 
 
+@dataclass(frozen=True)
+class Undivided:
+    """The series that became 0 for want of a divisor."""
+
+    count: int = 0
+    run: int = 0
+    first: int = 0
+    """Of the first run that has any: the first one's flat index in that run, at the first time point."""
+
+    def __add__(self, other: "Undivided") -> "Undivided":
+        if not (self.count and other.count):
+            return self if self.count else other
+        return Undivided(self.count + other.count, *min((self.run, self.first), (other.run, other.first)))
+
+
 @dataclass(frozen=True, eq=False)
 class Piece:
     """Some rows with all the columns, or some columns with all the rows. Valid until the next piece is made."""
@@ -27,8 +42,7 @@ class Piece:
     """Which samples of `box` the rows are, in the run's `sample_order`."""
     columns: NDArray[np.intp] | None = None
     """Which of the kept features these are, if not all."""
-    undivided: int = 0
-    """How many of its series became 0 for want of a divisor."""
+    undivided: Undivided = Undivided()
 
 
 def as_matrix(values: NDArray[Any], run: Run) -> NDArray[Any]:
@@ -71,7 +85,7 @@ def final_box(run: Run, box: Box) -> Box:
 
 
 def make_piece(run: Run, number: int, box: Box, values: NDArray[Any], worker: Worker) -> Piece:
-    final, undivided = final_box(run, box), 0
+    final, undivided = final_box(run, box), Undivided()
     rows, columns = _flat(run.kept_samples, final, run.sample_order), _flat(run.kept_features, final, run.axes.features)
     if not (run.steps or run.averages):
         matrix = _take(_take(as_matrix(values, run), rows, 0), columns, 1)
@@ -82,12 +96,12 @@ def make_piece(run: Run, number: int, box: Box, values: NDArray[Any], worker: Wo
             kept = _take(as_matrix(array, run), rows if side else columns, 1 - side)
             return kept.T if side else kept
 
-        matrix, undivided = _along_time(run, box, values, series, worker)
+        matrix, undivided = _along_time(run, number, box, values, series, worker)
         matrix = _take(matrix.T if side else matrix, columns if side else rows, side)
     else:
         time = run.axes.time
         assert time is not None
-        finished, undivided = _along_time(run, box, values, lambda array: np.moveaxis(array, time, 0), worker)
+        finished, undivided = _along_time(run, number, box, values, lambda array: np.moveaxis(array, time, 0), worker)
         matrix = _take(_take(as_matrix(np.moveaxis(finished, 0, time), run), rows, 0), columns, 1)
     if (factors := _flat(run.feature_weights, final, run.axes.features)) is not None:
         matrix = matrix * (factors if columns is None else factors[columns])
@@ -104,18 +118,24 @@ def known_sums(run: Run, box: Box) -> dict[str, Floats]:
 
 
 def _along_time(
-    run: Run, box: Box, values: NDArray[Any], time_first: Callable[[NDArray[Any]], NDArray[Any]], worker: Worker
-) -> tuple[Floats, int]:
+    run: Run,
+    number: int,
+    box: Box,
+    values: NDArray[Any],
+    time_first: Callable[[NDArray[Any]], NDArray[Any]],
+    worker: Worker,
+) -> tuple[Floats, Undivided]:
     assert run.axes.time is not None
-    values, span, undivided = time_first(values), box[run.axes.time], 0
+    values, span, undivided = time_first(values), box[run.axes.time], Undivided()
     if not values.size:
-        return np.empty((run.final_shape[run.axes.time] if run.averages else len(values), 0)), 0
+        return np.empty((run.final_shape[run.axes.time] if run.averages else len(values), 0)), undivided
     if run.steps:
         sums = {stage: time_first(known) for stage, known in known_sums(run, box).items()}
         values = run.steps.apply(values, span, sums, worker)
         counts_them = span.start <= run.steps.kept.argmax() < span.stop  # only one piece of each series does
         if counts_them and (divisor := run.steps.divisor(sums)) is not None and not divisor.all():
-            shape = [1 if axis == run.axes.time else size for axis, size in enumerate(shape_of(box))]
-            kept = time_first(np.broadcast_to(part_of(run.kept_series, box), shape))
-            undivided = int(np.count_nonzero((divisor == 0) & kept))
+            start = tuple(slice(0, 1) if axis == run.axes.time else part for axis, part in enumerate(box))
+            kept = time_first(np.broadcast_to(part_of(run.kept_series, box), shape_of(start)))
+            places = time_first(np.ravel_multi_index(np.ogrid[start], run.shape))[(divisor == 0) & kept]
+            undivided = Undivided(len(places), number, int(places.min())) if len(places) else undivided
     return average(values, run.reading), undivided

@@ -1,7 +1,7 @@
 """A run: one file, array or stack, with all that turns its values into rows of the matrix."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -17,7 +17,7 @@ from streampca.model.sharing import parts, shared
 from streampca.numerics.worker import Floats
 from streampca.source import overlays
 from streampca.source.axes import Axes, ask_for_time, resolve_axes
-from streampca.source.selection import View, as_index
+from streampca.source.selection import View, as_index, as_range
 from streampca.source.steps import Steps, averaged_length, regressors
 from streampca.source.unwritten import check_worth_filling, written_times
 
@@ -133,6 +133,16 @@ class Run:
         """The inverse of `spread` for the feature axes."""
         return np.broadcast_to(values.squeeze(self.axes.samples), self.feature_shape)
 
+    def place(self, index: Sequence[int], *, series: bool = False) -> str:
+        """An index into the run as one into the file's own array, with the axes' names. A `series` spans time."""
+        picks = self.view.picks
+        shown: list[object] = [as_range(pick)[0] for pick in picks]
+        names = [name or f"axis_{axis}" for axis, name in enumerate(self.view.array.header.axes)]
+        for own, (axis, position) in enumerate(zip(self.view.kept, index, strict=True)):
+            shown[axis] = ":" if series and own == self.axes.time else as_range(picks[axis])[position]
+            names[axis] = self.axes.dims[own]
+        return f"[{', '.join(map(str, shown))}] ({', '.join(names)})"
+
     def keeping(self, samples: Flags | None = None, features: Flags | None = None) -> "Run":
         """The same, less the samples and features that are not true here."""
         return replace(
@@ -208,7 +218,8 @@ def _check_steps(header: Header, axes: Axes, reading: Reading) -> None:
         return
     length = header.shape[axes.time]
     if size and axes.time_is_sample:
-        raise UsageError(f"{option} averages time points that are features: add --features time")
+        unnamed = ", and --time to say which axis that is" * (axes.dims[axes.time] == "sample")
+        raise UsageError(f"{option} averages time points that are features: add --features time{unnamed}")
     if size and length % size:
         raise DataError(f"{header.name} has {length} time points, which {option}={size} does not divide: use select")
 

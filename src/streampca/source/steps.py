@@ -119,13 +119,13 @@ class Steps:
         return level
 
     def divisor(self, sums: Mapping[str, Floats]) -> Floats | None:
-        """What `normalize` divides each series by; exactly 0 where only rounding is left."""
+        """What `normalize` divides each series by; 0 where only rounding is left, or the mean is below DARK."""
         if self.reading.normalize in (None, "demean"):
             return None
         level, count = self._level(sums), np.count_nonzero(self.kept)
         if self.reading.normalize != "zscore":
             baseline = level + (sums.get("anchor", 0) - dark_level(self.reading.normalize))
-            return np.where(np.abs(baseline) < _CANCELLED * np.abs(level), 0, baseline)
+            return np.where(baseline < _CANCELLED * np.abs(level), 0, baseline)
         explained = np.square(sums["trend"]).sum(axis=0) if "trend" in sums else 0
         if "anchor" in sums:  # a series that starts with a gap has none, so its mean is rounded
             explained = explained + count * np.square(level)

@@ -11,7 +11,7 @@ from streampca.engine.work import Sums
 from streampca.numerics.worker import Floats, Worker
 from streampca.source.fingerprint import share_of
 from streampca.source.matrix import Matrix
-from streampca.source.pieces import Piece
+from streampca.source.pieces import Piece, Undivided
 
 FEW = 16
 _WATCHED_VALUES = 1 << 17
@@ -29,7 +29,7 @@ class Tally:
     """By run: sums of `share_of`."""
     by_run: Sums = field(default_factory=Sums)
     """By run: the count, sum and sum of squares of some rows, for a few features."""
-    undivided: int = 0
+    undivided: Undivided = field(default_factory=Undivided)
     constant_rows: int = 0
     row_ranges: Floats = field(default_factory=lambda: np.empty((2, 0)))
     """Each row's lowest value, negated, and its highest, where blocks are columns."""

@@ -1,0 +1,107 @@
+"""What inputs state about their time axes: how often they were sampled, and dates that count from different epochs."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.model import Coordinate, Features
+
+_SECONDS = {
+    name: seconds
+    for names, seconds in {
+        "ns nanosecond": 1e-9,
+        "us usec microsecond": 1e-6,
+        "ms msec millisecond": 1e-3,
+        "s sec second": 1.0,
+        "min minute": 60.0,
+        "h hr hour": 3600.0,
+        "d day": 86400.0,
+    }.items()
+    for name in names.split()
+}
+_SAME_RATE = 0.01  # measured frame rates differ a little from run to run
+
+
+def _in_seconds(unit: str) -> float | None:
+    unit = unit.strip().lower()
+    return _SECONDS.get(unit) or _SECONDS.get(unit.removesuffix("s"))
+
+
+def _unit_and_epoch(times: Coordinate) -> tuple[str, str]:
+    """From CF's `units`, such as `days since 2000-01-01`. Either may be empty."""
+    unit, _, epoch = str(times.attrs.get("units", "")).partition(" since ")
+    return unit.strip(), epoch.strip()
+
+
+def stated_intervals(times: Coordinate) -> tuple[list[float], str] | None:
+    """The median and the mean step, with their unit. Gaps move only the mean, and uneven months only the median."""
+    if len(times.values) < 2 or times.values.dtype.kind not in "iufMm":
+        return None
+    is_dated = times.values.dtype.kind in "Mm"
+    steps = np.diff(times.values) / np.timedelta64(1, "s") if is_dated else np.diff(times.values.astype(np.float64))
+    return [float(np.median(steps)), float(steps.mean())], "s" if is_dated else _unit_and_epoch(times)[0]
+
+
+def _intervals(features: Features) -> tuple[NDArray[np.float64], str] | None:
+    """The steps of the time axis, in seconds if their unit is known."""
+    time, geometry = features.time or "", features.geometry
+    if time in geometry.get("spacing", ()):
+        steps, unit = [geometry["spacing"][time]], geometry.get("units", {}).get(time, "")
+    elif time in features.coords and (stated := stated_intervals(features.coords[time])):
+        steps, unit = stated
+    else:
+        return None
+    if not steps[0] > 0 or (not unit and steps[0] == 1):  # a count of frames, or a header's default
+        return None
+    seconds = _in_seconds(unit)
+    return np.array(steps) * (seconds or 1), "s" if seconds else unit
+
+
+def differing_rate(own: Features, other: Features) -> str | None:
+    """How `own` is sampled otherwise, in words that follow a name, if time is a feature axis and both state a rate."""
+    if own.time not in own.dims or not (first := _intervals(own)) or not (second := _intervals(other)):
+        return None
+    if first[1] != second[1] or np.isclose(first[0], second[0], rtol=_SAME_RATE, atol=0).any():
+        return None
+    a, b = (f"{steps[0]:.6g} {unit}".strip() for steps, unit in (first, second))
+    return f"has a time point every {a}, not every {b}, so its features are other moments"
+
+
+def joined_times(parts: Sequence[Coordinate]) -> Coordinate | None:
+    """The labels of several runs' time points as one axis, in the first run's units. None if they are not alike."""
+    first = parts[0]
+    try:
+        values = np.concatenate([_as_counted_by(first, part) for part in parts])
+    except ValueError as error:
+        logging.getLogger("streampca").warning(f"the output has no times, since the inputs' cannot be joined: {error}")
+        return None
+    shared = {key: value for key, value in first.attrs.items() if all(p.attrs.get(key) == value for p in parts)}
+    return Coordinate(values, shared | {key: first.attrs[key] for key in ("units", "calendar") if key in first.attrs})
+
+
+def _as_counted_by(first: Coordinate, part: Coordinate) -> NDArray[Any]:
+    kinds = {each.values.dtype.kind for each in (first, part)}
+    (unit, epoch), (own_unit, own_epoch) = _unit_and_epoch(first), _unit_and_epoch(part)
+    calendar, own_calendar = (str(each.attrs.get("calendar", "standard")).lower() for each in (first, part))
+    if len(kinds) > 1 and not kinds <= set("iuf"):
+        raise ValueError("they are of different types")
+    if (unit, epoch, calendar) == (own_unit, own_epoch, own_calendar):
+        return part.values
+    seconds, own_seconds = _in_seconds(unit), _in_seconds(own_unit)
+    if not (seconds and own_seconds and bool(epoch) == bool(own_epoch) and kinds <= set("iuf")):
+        raise ValueError(f"their units are {first.attrs.get('units')!r} and {part.attrs.get('units')!r}")
+    later = _seconds_between(epoch, calendar, own_epoch, own_calendar) if epoch else 0.0
+    converted: NDArray[Any] = (part.values.astype(np.float64) * own_seconds + later) / seconds
+    return converted
+
+
+def _seconds_between(start: str, calendar: str, end: str, end_calendar: str) -> float:
+    import cftime
+
+    earlier, later = (cftime.num2date(0, f"days since {a}", b) for a, b in ((start, calendar), (end, end_calendar)))
+    if later.calendar != earlier.calendar:
+        later = later.change_calendar(earlier.calendar)  # refuses a model's calendar, such as 360_day
+    return float((later - earlier).total_seconds())
