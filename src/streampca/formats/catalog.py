@@ -3,6 +3,8 @@
 import importlib
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 from streampca.errors import DataError
@@ -40,14 +42,34 @@ _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 def open_path(path: str, *, dataset: str | None = None, raw: str | None = None) -> Array:
     """The array at `path`. Formats that have no use for `dataset` or `raw` ignore them, as a model may replay both."""
     module = _module(path, raw)
-    array: Array = module.open_file(path, raw if module.__name__.endswith(".raw") else dataset)
+    with _unless_misnamed(path):
+        array: Array = module.open_file(path, raw if module.__name__.endswith(".raw") else dataset)
     return array
 
 
 def list_arrays(path: str, *, raw: str | None = None) -> list[Array]:
     """Every numeric array at `path`."""
     module = _module(path, raw)
-    return list(module.list_arrays(path)) if hasattr(module, "list_arrays") else [open_path(path, raw=raw)]
+    with _unless_misnamed(path):
+        return list(module.list_arrays(path)) if hasattr(module, "list_arrays") else [open_path(path, raw=raw)]
+
+
+@contextmanager
+def _unless_misnamed(path: str) -> Iterator[None]:
+    """A sound file with another format's extension is not damaged, whatever that format's reader makes of it."""
+    try:
+        yield
+    except DataError:
+        if os.path.isfile(path) and not _is_hdf5(path, 1024):
+            _refuse_by_signature(path)
+        raise
+
+
+def _refuse_by_signature(path: str) -> None:
+    from streampca.formats.signatures import identify
+
+    if (kind := identify(path)) and not (_by_extension(path) and path.lower().endswith(kind.endings)):
+        raise DataError(f"{path} is {kind.name}: {kind.remedy}") from None
 
 
 def _module(path: str, raw: str | None) -> ModuleType:
@@ -56,7 +78,7 @@ def _module(path: str, raw: str | None) -> ModuleType:
 
 def _format(path: str, raw: str | None) -> str:
     if is_url(path):
-        if _by_extension(public(path)):
+        if _by_extension(public(path)) and not public(path).lower().endswith(".nwb"):  # NWB is also kept as Zarr
             raise DataError(f"{public(path)}: only Zarr is read by URL; download this file first")
         return "zarr"
     with explained(path):
@@ -71,8 +93,11 @@ def _format(path: str, raw: str | None) -> str:
     # Only a file with no other claim is searched to its end for a long user block.
     if _is_hdf5(path, status.st_size if known is None else 1024):
         return "hdf5"
-    if known or raw is not None:
-        return known or "raw"
+    if known:
+        return known
+    _refuse_by_signature(path)
+    if raw is not None:
+        return "raw"
     reason = next((reason for endings, reason in _NOT_READ.items() if path.lower().endswith(endings)), _UNKNOWN)
     raise DataError(f"{path} is {reason}")
 
