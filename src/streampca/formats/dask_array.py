@@ -1,4 +1,4 @@
-"""Dask arrays, computed a block at a time in the thread that reads."""
+"""Dask arrays and DataFrames, computed a block at a time in the thread that reads."""
 
 import bisect
 import contextlib
@@ -7,14 +7,17 @@ import itertools
 import math
 from typing import Any
 
+import dask.array
 import dask.core
 import numpy as np
+from dask.base import compute
+from dask.delayed import delayed
 from dask.optimization import cull
 from numpy.typing import NDArray
 
 from streampca.boxes import Box, overlap, shape_of, within
 from streampca.errors import DataError, UsageError
-from streampca.formats import live
+from streampca.formats import dataframe, live
 from streampca.formats.base import Array, Header
 from streampca.formats.files import explained_in_library
 from streampca.formats.numeric import decoded_dtype
@@ -80,17 +83,21 @@ class Blocks(Array):
         return out
 
     def stored_chunks(self) -> StoredChunks | None:
-        """Known only straight from `from_zarr` or `from_array`, whose graphs hold the stored array under this key."""
-        key = f"original-{self._array.name}"
-        original = getattr(self._array.__dask_graph__(), "layers", {}).get(key, {}).get(key)
-        if type(original).__module__.partition(".")[0] not in ("zarr", "h5py"):
+        ours = self.original()
+        if ours and math.prod(self.header.chunks) <= max(_SMALL_BLOCK, math.prod(ours.header.chunks)):
+            with contextlib.suppress(DataError):
+                return ours.stored_chunks()
+        return None
+
+    def original(self) -> Array | None:
+        """The Zarr or HDF5 array that this one only reads, as its path gives it."""
+        stored = source_of(self._array)
+        if type(stored).__module__.partition(".")[0] not in ("zarr", "h5py"):
             return None
         with contextlib.suppress(DataError, UsageError):  # its own library may read what we cannot
-            ours, block = live.wrap(original), math.prod(self.header.chunks)
-            # We turn MATLAB's axes round, and Dask does not.
-            is_alike = (ours.header.shape, ours.header.order) == (self.header.shape, self.header.order)
-            if is_alike and block <= max(_SMALL_BLOCK, math.prod(ours.header.chunks)):
-                return ours.stored_chunks()
+            ours = live.wrap(stored)
+            if "MATLAB_class" not in stored.attrs and ours.header.shape == self.header.shape:  # we turn those round
+                return ours
         return None
 
     def _compute(self, index: tuple[int, ...]) -> Any:
@@ -117,7 +124,30 @@ def _fetch(future: Any) -> Any:
         return client.get(graph, future.key)
 
 
-def wrap(array: Any) -> Array:
-    if not hasattr(array, "chunksize"):
-        raise DataError(f"a Dask {type(array).__name__} is not an array: convert it with .to_dask_array(lengths=True)")
-    return Blocks(array)
+def source_of(array: Any) -> Any:
+    """What `from_zarr` or `from_array` was given, whose graphs hold it under this key. None after any operation."""
+    key = f"original-{array.name}"
+    return getattr(array.__dask_graph__(), "layers", {}).get(key, {}).get(key)
+
+
+def wrap(data: Any) -> Array:
+    # By type, since a Delayed has every attribute, and a DataFrame has one for each column.
+    if hasattr(type(data), "to_dask_array") and data.ndim:
+        return _wrap_table(data)
+    if not hasattr(type(data), "chunksize"):
+        raise DataError(f"a Dask {type(data).__name__} is not an array: give a Dask array or DataFrame, or .compute()")
+    blocks = Blocks(data)
+    # Dask knows nothing of what the file says about its values and axes.
+    ours = blocks.original()
+    return ours if ours and (getattr(ours, "scaling", None) or any(ours.header.axes)) else blocks
+
+
+def _wrap_table(table: Any) -> Array:
+    """Its partitions are computed once here, to count their rows."""
+    dtype = dataframe.common_dtype(table)
+    with explained_in_library("the Dask DataFrame", ()):
+        parts = [delayed(dataframe.as_numpy)(part, dtype) for part in table.to_delayed()]
+        shapes = compute(*(part.shape for part in parts), scheduler="synchronous")
+    blocks = [dask.array.from_delayed(part, shape, dtype) for part, shape in zip(parts, shapes, strict=True)]
+    array = Blocks(dask.array.concatenate(blocks))
+    return array if table.ndim == 1 else dataframe.with_column_names(array, table.columns)

@@ -1,11 +1,13 @@
 """Arrays that are objects in this process, recognised without importing their libraries."""
 
 import importlib
+import io
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from streampca.errors import DataError
+from streampca.errors import DataError, StreamPCAError
 from streampca.formats import memory
 from streampca.formats.base import Array
 
@@ -15,9 +17,21 @@ _MODULES = {
     "dask": "dask_array",
     "xarray": "xarray_array",
     "pandas": "dataframe",
+    "polars": "arrow_table",
+    "pyarrow": "arrow_table",
     "nibabel": "nibabel_image",
 }
 """For each library, the module whose `wrap` takes its objects."""
+
+_REMEDIES: dict[Any, str] = {
+    io.IOBase: "give the file's path",
+    bytes | bytearray: "give a path as text, or numpy.frombuffer(data, dtype).reshape(shape)",
+    Mapping: "give one of its arrays, or pandas.DataFrame(data) if they are columns",
+    Set: "give sorted(data), since it has no order",
+    Iterator: "give an array here, since batches can only be read once",
+    Iterable: "give list(data) if it holds rows or paths, or iter(data) if it holds batches",
+    object: "give a path, an array or a list of rows",
+}
 
 
 def wrap(data: object) -> Array:
@@ -31,19 +45,39 @@ def wrap(data: object) -> Array:
         if library in _MODULES:
             array: Array = importlib.import_module(f"streampca.formats.{_MODULES[library]}").wrap(data)
             return array
-    if hasattr(data, "nnz"):
+    return converted(data)
+
+
+def converted(data: Any) -> Array:
+    """What NumPy makes of an object that no module here knows."""
+    if hasattr(data, "nnz") or getattr(data, "is_sparse", False) is True:
         raise DataError(
             "the array is sparse, and streampca reads dense arrays: pass dense batches of its rows to partial_fit, "
             "or use scikit-learn's PCA, which takes sparse matrices"
         )
-    return memory.wrap(_as_numpy(data))
-
-
-def _as_numpy(data: object) -> np.ndarray[Any, Any]:
+    if isinstance(data, Mapping | bytes | bytearray | io.IOBase):  # NumPy would take the keys, or each byte
+        raise not_an_array(data)
+    # NumPy drops the masks of rows.
+    is_list = isinstance(data, list | tuple)
+    masked = is_list and any(hasattr(row, "mask") and np.ma.isMaskedArray(row) for row in data)
     try:
-        values = np.asanyarray(data)
-    except ValueError as error:
-        raise DataError(f"the data is not an array ({error}): give rows of equal length") from error
+        values = np.ma.array(data) if masked else np.asanyarray(data.detach() if hasattr(data, "detach") else data)
+    except (StreamPCAError, MemoryError):
+        raise
+    except Exception as error:  # each library has exceptions of its own
+        remedy = "convert it to a NumPy array"
+        if is_list:
+            remedy = "give rows of equal length, as lists or NumPy arrays"
+        elif hasattr(data, "cpu"):
+            remedy = "pass data.detach().cpu().to_dense().float()"
+        raise DataError(f"the {type(data).__name__} is not an array that NumPy can read ({error}): {remedy}") from error
     if not values.ndim:
-        raise DataError(f"the data is of type {type(data).__name__}: give a path, an array or a list of rows")
-    return values
+        raise not_an_array(data)
+    if is_list and values.dtype.kind in "OSU":
+        raise DataError("the rows hold text or other objects, not numbers: pass numpy.array(data, float)")
+    return memory.wrap(values, "the array" if is_list else f"the {type(data).__name__}")
+
+
+def not_an_array(data: object) -> DataError:
+    remedy = next(remedy for kind, remedy in _REMEDIES.items() if isinstance(data, kind))
+    return DataError(f"the data is of type {type(data).__name__}, not an array: {remedy}")

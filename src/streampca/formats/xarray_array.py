@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
 
-from streampca.errors import UsageError
+from streampca.errors import DataError, UsageError
 from streampca.formats import live
 from streampca.formats.base import Array
 from streampca.formats.labelled import Labelled
@@ -16,6 +16,8 @@ from streampca.model import Coordinate
 def wrap(data: Any) -> Array:
     if hasattr(type(data), "data_vars"):
         data = _only_variable(data)
+    elif not hasattr(type(data), "dims") or not hasattr(type(data), "dtype"):
+        raise DataError(f"an xarray {type(data).__name__} is not an array: give a DataArray or a Dataset")
     variable, coordinates = getattr(data, "variable", data), getattr(data, "coords", {})
     labels = {axis: _coordinate(coordinates[dim].variable) for axis, dim in enumerate(data.dims) if dim in coordinates}
     return Labelled(_values(variable), tuple(map(str, data.dims)), labels)
