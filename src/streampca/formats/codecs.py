@@ -4,6 +4,8 @@ numcodecs takes as long to import as NumPy, so it is imported by the first chunk
 """
 
 import functools
+import gzip
+import io
 import struct
 import threading
 import zlib
@@ -16,15 +18,19 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.errors import MissingExtraError, require
+
 Bytes = Any
 """Anything with the buffer protocol whose length is its size in bytes."""
 
-DAMAGE = (ValueError, RuntimeError, EOFError, struct.error, zlib.error, deflate.DeflateError)
+DAMAGE = (ValueError, RuntimeError, EOFError, struct.error, zlib.error, gzip.BadGzipFile, deflate.DeflateError)
 """What decoding raises when the bytes are not what they should be."""
 
 _KEPT_BYTES = 32 << 20
 _TINY_BYTES = 512  # below this, setting up libdeflate costs more than its speed saves
+_SNAPPY, _COPIED = 2, 2  # in Blosc's flags: the compressor's number, and the bit for a chunk that did not compress
 _buffers = threading.local()
+_snappy_lock = threading.Lock()
 
 
 def scratch(purpose: str, size: int) -> NDArray[np.uint8]:
@@ -96,7 +102,10 @@ def _zlib(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
 
 
 def _gzip(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
-    return deflate.gzip_decompress(data, len(target))
+    decoded = deflate.gzip_decompress(data, len(target))
+    if len(decoded) < len(target):  # libdeflate stops after the first member
+        return gzip.GzipFile(fileobj=io.BytesIO(data)).read(len(target) + 1)
+    return decoded
 
 
 # numcodecs silently leaves the end of too large a target as it was, so each of these first checks the stated size.
@@ -111,6 +120,8 @@ def _zstd(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
 def _zstd_size(data: Bytes) -> int | None:
     """The Frame_Content_Size of the first frame (RFC 8878, 3.1.1.1)."""
     magic, flags = struct.unpack_from("<IB", data)
+    if magic >> 4 == 0x184D2A5:  # a skippable frame, as parallel compressors put first
+        return None
     if magic != 0xFD2FB528:
         raise ValueError("it does not start as zstd data does")
     single_segment = flags >> 5 & 1
@@ -120,11 +131,33 @@ def _zstd_size(data: Bytes) -> int | None:
 
 
 def _blosc(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
-    decoded, encoded = struct.unpack_from("<4xI4xI", data)
+    flags, decoded, encoded = struct.unpack_from("<2xBxI4xI", data)
     if encoded > len(data):  # Blosc would read past the end
         check_size(len(data), encoded)
     check_size(decoded, len(target))
+    if flags >> 5 == _SNAPPY and not flags & _COPIED and "snappy" not in _numcodecs().blosc.list_compressors():
+        return _blosc_snappy(data, target)
     return _numcodecs().blosc.decompress(data, target)
+
+
+def _blosc_snappy(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
+    """numcodecs is built without snappy, and hdf5plugin with it: so this becomes the one chunk of a file in memory."""
+    import h5py
+
+    try:
+        plugins = require("hdf5plugin", "plugins")
+    except MissingExtraError as error:
+        raise MissingExtraError(f"the data is compressed by Blosc with snappy: {error}") from error
+    with _snappy_lock, h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as file:
+        if "blosc" not in plugins.get_config().registered_filters:  # netCDF4 has offered its own, which lacks snappy
+            plugins.register("blosc")
+        dataset = file.create_dataset("x", target.shape, np.uint8, chunks=target.shape, **plugins.Blosc("snappy"))
+        dataset.id.write_direct_chunk((0,), data)
+        try:
+            dataset.read_direct(target)
+        except OSError as error:
+            raise ValueError("Blosc cannot decompress it") from error
+    return target
 
 
 def _lz4(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
@@ -166,7 +199,10 @@ def _crc32c(data: memoryview) -> Bytes:
 def _fletcher32(data: memoryview) -> Bytes:
     if len(data) <= 4:
         raise ValueError("it is too short to hold a fletcher32 checksum")
-    _numcodecs().Fletcher32().decode(data)
+    try:
+        _numcodecs().Fletcher32().decode(data)
+    except RuntimeError:  # HDF5 also accepts the byte order that it wrote before 1.6.3
+        _numcodecs().Fletcher32().decode(bytes(data[:-4]) + bytes(data[byte] for byte in (-3, -4, -1, -2)))
     return data[:-4]
 
 

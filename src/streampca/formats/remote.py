@@ -8,6 +8,7 @@ import base64
 import collections
 import functools
 import http
+import itertools
 import os
 import posixpath
 import re
@@ -19,7 +20,7 @@ from urllib.parse import unquote
 
 from streampca.errors import DataError, UsageError, require
 from streampca.formats.codecs import Bytes
-from streampca.formats.stores import Request, Span, Store, Tag
+from streampca.formats.stores import ForbiddenError, RejectedError, Request, Span, Store, Tag
 
 RETRIES = 6
 FIRST_WAIT = timedelta(milliseconds=200)
@@ -53,12 +54,32 @@ def public(url: str) -> str:
 
 def describe_failure(error: Exception) -> str:
     """Why a request failed, with nothing copied from the exception's text."""
-    message = str(error)
+    message = f"status {getattr(error, 'status', '')}, {error}"  # aiohttp has it as an attribute
     if status := re.search(r"status(?: code)?:? ([45]\d\d)\b", message):
         phrases = {known.value: known.phrase for known in http.HTTPStatus}
         return f"the server answered {status[1]} {phrases.get(int(status[1]), '')}".strip()
     known = (cause for sign, cause in _CAUSES.items() if re.search(sign, message, re.IGNORECASE))
     return next(known, f"the request failed ({type(error).__name__})")
+
+
+def failed_request(error: Exception, message: str, remedy: str) -> DataError:
+    """`message`, the cause and `remedy` as an error to raise outside the `except` block."""
+    cause = describe_failure(error)
+    if cause == _CAUSES["range"]:
+        remedy = "Shards are read in parts, so download the store, or use a server that sends ranges"
+    if "403" in cause or isinstance(error, PermissionError):
+        return ForbiddenError(
+            f"{message}: {cause}. {remedy}. Some servers answer so for a file that is absent, unless you may list them"
+        )
+    return (RejectedError if re.search(r"answered 4(?!08|29)", cause) else DataError)(f"{message}: {cause}. {remedy}")
+
+
+def split_url(url: str) -> tuple[str, str] | None:
+    """The URL of the folder above, with the same secret parts, and the last name. None at the host or bucket."""
+    parts = _URL.match(url)
+    assert parts
+    above, slash, name = parts["place"].rstrip("/").rpartition("/")
+    return (url[: parts.start("place")] + above + (parts["query"] or ""), unquote(name)) if slash else None
 
 
 def in_flight(
@@ -85,16 +106,21 @@ class Remote(Store):
     request_cost = 5e-3
     byte_cost = 5e-9
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, name: str | None = None) -> None:
         self._url = url
-        self.name = self.location = public(url)
+        self.name = self.location = name or public(url)
         self._is_web = url.lower().startswith(("http://", "https://"))
         if not self._is_web and not url.lower().startswith(("s3://", "gs://")):
-            raise UsageError(f"{self.name}: only s3://, gs://, https:// and http:// are read. Copy it here first")
+            remedy = "Give its path instead" if url.lower().startswith("file:") else "Copy it here first"
+            raise UsageError(f"{self.name}: only s3://, gs://, https:// and http:// are read. {remedy}")
         require("obstore", "remote")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Remote, (self._url,)
+        return Remote, (self._url, self.name)
+
+    def parent(self) -> tuple[Store, str] | None:
+        split = split_url(self._url)
+        return split and (Remote(split[0], self.name), split[1])
 
     @functools.cached_property
     def _client(self) -> Any:
@@ -133,10 +159,8 @@ class Remote(Store):
         raise failure
 
     def _failed(self, error: Exception, key: str) -> DataError:
-        return DataError(
-            f"{self.name}: {key or 'it'} cannot be fetched: {describe_failure(error)}. "
-            "Check the URL, the network and the credentials, then run again"
-        )
+        remedy = "Check the URL, the network and the credentials, then run again"
+        return failed_request(error, f"{self.name}: {key or 'it'} cannot be fetched", remedy)
 
     def failure(self, error: Exception, key: str) -> DataError | None:
         ours = isinstance(error, require("obstore.exceptions", "remote").BaseError | OSError)
@@ -160,11 +184,20 @@ class Remote(Store):
     def folders(self, path: str) -> list[str] | None:
         if self._is_web:
             return None
-        listing = self._ask(path, lambda: self._client.list_with_delimiter(path or None))
+        try:
+            listing = self._ask(path, lambda: self._client.list_with_delimiter(path or None))
+        except ForbiddenError:  # listing a bucket is a permission of its own
+            return None
         return sorted(map(posixpath.basename, listing["common_prefixes"])) if listing else []
 
     def files(self, path: str, versions: bool = False) -> Iterator[tuple[str, str]] | None:
-        return None if self._is_web else self._objects(path)
+        if self._is_web:
+            return None
+        objects = self._objects(path)
+        try:
+            return itertools.chain(list(itertools.islice(objects, 1)), objects)
+        except ForbiddenError:
+            return None
 
     def _objects(self, path: str) -> Iterator[tuple[str, str]]:
         pages = self._ask(path, lambda: iter(self._client.list(path or None, chunk_size=1000))) or iter(())

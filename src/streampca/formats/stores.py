@@ -1,6 +1,7 @@
 """Where the files of a Zarr array are kept: the contract, and a local folder."""
 
 import os
+import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
@@ -17,6 +18,14 @@ Request = tuple[Tag, str | None, Span]
 """A tag for the caller, a key and a span. With no key, the answer is None."""
 
 
+class RejectedError(DataError):
+    """A request will not be answered, however often it is made."""
+
+
+class ForbiddenError(RejectedError):
+    """A server answered 403, which may also be its way of saying that a file is absent."""
+
+
 class Store(ABC):
     """Files by key. Only one that is known to be absent is None; any other failure is a `DataError`."""
 
@@ -29,6 +38,8 @@ class Store(ABC):
     request_cost = 0.0
     byte_cost = 0.0
     """Roughly the seconds that a request, and a byte, add to reading a local file."""
+    forbidden: ForbiddenError | None = None
+    """The first refusal that `get` took for an absent file."""
 
     @abstractmethod
     def fetch(self, requests: Iterable[Request[Tag]]) -> Iterator[tuple[Tag, Extent | Bytes | None]]:
@@ -46,7 +57,26 @@ class Store(ABC):
     def for_library(self) -> Any:
         """The same store as zarr-python wants it."""
 
+    @abstractmethod
+    def parent(self) -> "tuple[Store, str] | None":
+        """The store one folder up, with the same name and location, and this folder's key there."""
+
     def get(self, key: str) -> bytes | None:
+        """A metadata file, never a chunk. A 403 means absent only from a server that says the same of absent files."""
+        try:
+            return self.read(key)
+        except ForbiddenError as error:
+            refusal = error
+        folder, name = posixpath.split(key)
+        # Asking for the same name suits servers that refuse names with a dot. Those never get as far as .zattrs.
+        try:
+            self.read(posixpath.join(folder, "no-such-node", "zarr.json" if name == ".zattrs" else name))
+        except ForbiddenError:
+            self.forbidden = self.forbidden or refusal
+            return None
+        raise refusal
+
+    def read(self, key: str) -> bytes | None:
         for _, found in self.fetch([(None, key, None)]):
             if found is not None:
                 with explained(f"{self.name}: {key}"):
@@ -118,6 +148,10 @@ class Folder(Store):
                 yield from self.files(entry.path, versions, f"{prefix}{entry.name}/")
             else:
                 yield prefix + entry.name, (stamp_of(entry.path) or "gone") if versions else ""
+
+    def parent(self) -> tuple[Store, str] | None:
+        above, name = os.path.split(self.root)
+        return (Folder(above, self.name, self.location), name) if name else None
 
     def for_library(self) -> Any:
         from zarr.storage import LocalStore

@@ -4,7 +4,7 @@ import functools
 import os
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,16 @@ from numpy.typing import NDArray
 
 from streampca.boxes import whole
 from streampca.errors import DataError, InputNotFoundError, StreamPCAError, UsageError
-from streampca.formats import conventions
+from streampca.formats import conventions, nczarr
 from streampca.formats.base import Array, allocate
 from streampca.formats.chunks import damaged
 from streampca.formats.conventions.tree import REAL, Tree, Variable, sparse_variable
-from streampca.formats.remote import Remote, is_url
-from streampca.formats.stores import Folder, Store
+from streampca.formats.remote import Remote, is_url, public
+from streampca.formats.stores import Folder, RejectedError, Store
 from streampca.formats.zarr_array import ZarrArray, ask_library, open_in_library
 from streampca.formats.zarr_metadata import MALFORMED, Node, consolidated_paths, read_node
+
+_MOST_LINKS = 16
 
 
 def open_file(path: str, dataset: str | None) -> Array:
@@ -35,36 +37,55 @@ def list_arrays(path: str) -> list[Array]:
 
 
 def wrap(dataset: Any) -> Array:
-    """A `zarr.Array`, or the only plausible array of a `zarr.Group`."""
+    """A `zarr.Array`, or the only plausible array of a `zarr.Group` or a store."""
+    from zarr.abc.store import Store as LibraryStore
     from zarr.storage import LocalStore
 
     from streampca.formats.zarr_live import LiveStore
 
-    store = dataset.store
+    if isinstance(dataset, LibraryStore):
+        store, path = dataset, ""
+    elif hasattr(dataset, "store") and hasattr(dataset, "path"):
+        store, path = dataset.store, dataset.path
+    else:
+        raise DataError(f"a Zarr {type(dataset).__name__} is not an array: give a zarr.Array or a zarr.Group")
     ours = Folder(str(store.root), str(store.root)) if type(store) is LocalStore else LiveStore(store)
-    return conventions.open_array(_ZarrTree(ours), dataset.path)
+    tree = _ZarrTree(*_from_the_top(ours))
+    return conventions.open_array(tree, posixpath.join(tree.base, path).rstrip("/"))
 
 
 def _tree_at(path: str) -> "_ZarrTree":
     if is_url(path):
-        tree = _ZarrTree(Remote(path))
-        if tree.node("") is None:
-            raise InputNotFoundError(f"{tree.name}: there is no Zarr array or group at this address. Check the URL")
+        tree = _ZarrTree(*_from_the_top(Remote(path)))
+        if tree.node(tree.base) is None:
+            raise tree.store.forbidden or InputNotFoundError(
+                f"{tree.name}: there is no Zarr array or group at this address. Check the URL. "
+                "Only Zarr is read by URL, so download any other file first"
+            )
         return tree
     if not os.path.exists(path):
         raise InputNotFoundError(f"{path} does not exist. Check the path")
-    # A path into a store loses nothing that the groups above say: axes, coordinates, scaling.
-    root = location = os.path.abspath(path)
-    while (parent := os.path.dirname(root)) != root and _is_group(parent):
-        root = parent
-    tree = _ZarrTree(Folder(root, path, location), "" if root == location else os.path.relpath(location, root))
+    tree = _ZarrTree(*_from_the_top(Folder(path, path)))
     if not os.path.isdir(path) or (tree.node(tree.base) is None and not tree.variables(tree.base)):
         raise DataError(f"{path} is not a Zarr store: it has no zarr.json, .zarray or .zgroup. Check the path")
     return tree
 
 
-def _is_group(folder: str) -> bool:
-    return any(os.path.isfile(os.path.join(folder, name)) for name in ("zarr.json", ".zgroup"))
+def _from_the_top(store: Store) -> tuple[Store, str]:
+    """The outermost group around `store`, and the path from there: the groups above give axes, labels and scaling."""
+    path = ""
+    while (parent := store.parent()) and _is_group(parent[0]):
+        store, path = parent[0], posixpath.join(parent[1], path).rstrip("/")
+    return store, path
+
+
+def _is_group(store: Store) -> bool:
+    """What lies outside a store may be closed to us, or be a web page that is served for any address."""
+    for name in ("zarr.json", ".zgroup"):
+        with suppress(RejectedError):
+            if (text := store.read(name)) is not None and (store.seekable or b'"zarr_format"' in text):
+                return True
+    return False
 
 
 class _ZarrTree(Tree):
@@ -72,10 +93,31 @@ class _ZarrTree(Tree):
         self.name, self.store, self.base = store.name, store, base
         self._nodes: dict[str, Node | None] = {}
 
-    def node(self, path: str) -> Node | None:
+    def node(self, path: str, hops: int = 0) -> Node | None:
         if path not in self._nodes:
             self._nodes[path] = read_node(self.store, path)
-        return self._nodes[path]
+        return self._nodes[path] or self._follow(path, hops)
+
+    def _links(self, group: str) -> dict[str, Mapping[str, Any]]:
+        """By name, the links that NWB's writer keeps in a group's attributes, since Zarr has none."""
+        attrs = node.attrs if (node := self.node(group)) else {}
+        links = attrs.get("_LINKS") or attrs.get("zarr_link")
+        return {str(link.get("name")): link for link in links if isinstance(link, dict)} if type(links) is list else {}
+
+    def _follow(self, path: str, hops: int) -> Node | None:
+        group, name = posixpath.split(path)
+        if not path or hops > _MOST_LINKS or not (link := self._links(group).get(name)):
+            return None
+        groups = ((top, self.group_attrs(top) or {}) for top in _upwards(group))
+        root, attrs = next((found for found in groups if found[1].get("neurodata_type") == "NWBFile"), ("", {}))
+        if link.get("source") in (".", None) or link.get("source_object_id", "") == attrs.get("object_id"):
+            return self.node(posixpath.join(root, str(link.get("path")).strip("/")), hops + 1)
+        if name != "data":  # which only describes the values
+            return None
+        raise DataError(
+            f"{self.describe(path)} is a link to {link.get('path')} in another store, {public(str(link['source']))}. "
+            "Give that store, or name another array with --dataset"
+        )
 
     def group_attrs(self, path: str) -> Mapping[str, Any] | None:
         if node := self.node(path):
@@ -94,6 +136,8 @@ class _ZarrTree(Tree):
         names = self.store.folders(group)
         if names is None:
             return self._consolidated(group)
+        if "data" in self._links(group):  # refused if it leads elsewhere, or another series would be taken silently
+            self.node(posixpath.join(group, "data"))
         found = []
         for path in (posixpath.join(group, name) for name in names):
             if variable := self.variable(path):
@@ -105,7 +149,7 @@ class _ZarrTree(Tree):
         return found
 
     def _consolidated(self, group: str) -> list[Variable]:
-        for top in (group, ""):
+        for top in _upwards(group):
             if node := self.node(top):
                 with self._parsing(node):
                     names = consolidated_paths(self.store, top, node)
@@ -118,8 +162,15 @@ class _ZarrTree(Tree):
         )
 
     def dimensions(self, variable: Variable) -> list[tuple[str | None, str | None]]:
-        names = self._array(variable).dimension_names
+        node = self._array(variable)
+        if references := nczarr.dimension_references(node.document, node.attrs, len(variable.shape)):
+            root = next((top for top in _upwards(variable.group) if self._is_netcdf_root(top)), "")
+            return [(posixpath.basename(path), posixpath.join(root, path)) for path in references]
+        names = node.dimension_names
         return [(name, variable.sibling(name) if name and variable.path and _is_key(name) else None) for name in names]
+
+    def _is_netcdf_root(self, group: str) -> bool:
+        return (node := self.node(group)) is not None and nczarr.is_root(node.document, node.attrs)
 
     def raw(self, variable: Variable) -> Array:
         node = self._array(variable)
@@ -150,6 +201,13 @@ class _ZarrTree(Tree):
             raise
         except MALFORMED as error:
             raise damaged(self.name, node.key, f"it is not valid Zarr metadata ({error!r})") from error
+
+
+def _upwards(path: str) -> Iterator[str]:
+    """`path`, and each group above it."""
+    yield path
+    while path:
+        yield (path := posixpath.dirname(path))
 
 
 def _is_key(name: str) -> bool:

@@ -14,7 +14,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from streampca.boxes import Box
-from streampca.errors import DataError
+from streampca.errors import DataError, require
+from streampca.formats import nczarr
 from streampca.formats.base import MAX_POSITIONS, Array
 from streampca.formats.chunks import (
     Chunk,
@@ -28,16 +29,18 @@ from streampca.formats.codecs import Codecs
 from streampca.formats.files import explained
 from streampca.formats.stored_chunks import StoredChunks
 from streampca.formats.stores import Store
-from streampca.formats.zarr_metadata import Node, storage_of
+from streampca.formats.zarr_metadata import Node, storage_of, with_separator
 from streampca.formats.zarr_shards import RUN_BYTES, Shards
 
 _MAX_PROBES = MAX_POSITIONS // 16
+_RESAVE = "Save it with another compressor, using the program that wrote it"
 
 
 class ZarrArray(Array):
     """Read file by file where the codecs are common ones, and through zarr-python otherwise."""
 
     def __init__(self, store: Store, node: Node, name: str, dataset: str | None) -> None:
+        node = with_separator(store, node)
         self.store, self.node = store, node
         self.path = posixpath.dirname(node.key)
         self.folder = posixpath.join(self.path, "")
@@ -132,22 +135,35 @@ def open_in_library(store: Store, node: Node, name: str) -> Any:
     import zarr
     from zarr.storage import StorePath
 
-    codecs = [node.document.get(key) for key in ("filters", "compressor", "codecs")]
-    if "pickle" in str(codecs):
+    document = dict(node.document)
+    codecs = str([document.get(key) for key in ("filters", "compressor", "codecs")])
+    if "pickle" in codecs:
         raise DataError(f"{name} is stored with pickle, which can run any code. Save it with another codec")
+    if "snappy" in codecs and "'blosc'" in codecs:
+        raise DataError(f"{name} uses Blosc with snappy among codecs that need zarr-python, which lacks it. {_RESAVE}")
+    if "'imagecodecs_" in codecs:  # installing these does not make them known
+        require("imagecodecs.numcodecs", "imaging").register_codecs(verbose=False)
+    if "fletcher32" in str(filters := document.get("filters") or []):
+        document["filters"] = [nczarr.Shuffle.from_config(f) if f["id"] == "shuffle" else f for f in filters]
     place = StorePath(store.for_library(), posixpath.dirname(node.key))
     try:
         with warnings.catch_warnings(action="ignore"):  # that a codec is not in the specification concerns writers
-            return zarr.Array.from_dict(place, dict(node.document))
+            return zarr.Array.from_dict(place, document)
     except (LookupError, TypeError, ValueError) as error:
-        raise DataError(
-            f"{name} cannot be decoded: {error}. Install the package of its codec, or save it with another"
-        ) from error
+        raise _undecodable(name, error) from error
+
+
+def _undecodable(name: str, error: Exception) -> DataError:
+    return DataError(f"{name} cannot be decoded: {error}. Install the package of its codec, or save it with another")
 
 
 def ask_library(store: Store, path: str, library_array: Any, selection: Any) -> Any:
+    from numcodecs.errors import UnknownCodecError
+
     try:
         return library_array[selection]
+    except (ImportError, UnknownCodecError) as error:  # some codecs are looked for only now
+        raise _undecodable(f"{store.name}: {path or 'it'}", error) from error
     except Exception as error:
         if (failure := store.failure(error, path)) is None:
             raise

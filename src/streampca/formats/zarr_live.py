@@ -2,7 +2,7 @@
 
 import posixpath
 import zlib
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 from zipfile import BadZipFile
 
@@ -10,12 +10,13 @@ from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.abc.store import Store as LibraryStore
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
+from zarr.storage import FsspecStore, LocalStore, ObjectStore, WrapperStore
 
 from streampca.errors import DataError
 from streampca.formats.chunks import damaged
 from streampca.formats.codecs import Bytes
-from streampca.formats.remote import describe_failure, in_flight
-from streampca.formats.stores import Request, Span, Store, Tag
+from streampca.formats.remote import failed_request, in_flight, split_url
+from streampca.formats.stores import ForbiddenError, Request, Span, Store, Tag
 
 
 class LiveStore(Store):
@@ -23,9 +24,17 @@ class LiveStore(Store):
     in_flight = 4
     request_cost = 200e-6
 
-    def __init__(self, store: LibraryStore) -> None:
+    def __init__(self, store: LibraryStore, name: str | None = None) -> None:
         self.store = store
-        self.name = f"a Zarr {type(store).__name__}"  # its own text may hold a secret
+        self.name = name or f"a Zarr {type(store).__name__}"  # its own text may hold a secret
+        inner = _unwrapped(store)
+        # These claim to list, but web servers do not, or answer with a page that may leave files out.
+        is_web = type(getattr(inner, "fs", None) or getattr(inner, "store", None)).__name__.startswith("HTTP")
+        self._lists = store.supports_listing and not is_web
+
+    def parent(self) -> tuple[Store, str] | None:
+        above = _above(_unwrapped(self.store))
+        return above and (LiveStore(above[0], self.name), above[1])
 
     def fetch(self, requests: Iterable[Request[Tag]]) -> Iterator[tuple[Tag, Bytes | None]]:
         return in_flight(self._get, requests, self.in_flight)
@@ -41,24 +50,60 @@ class LiveStore(Store):
         except (BadZipFile, zlib.error) as error:  # a ZipStore's checksums
             raise damaged(self.name, key, error) from error
         except Exception as error:  # each store has exceptions of its own
-            cause = describe_failure(error)
-        raise DataError(f"{self.name}: {key} cannot be read: {cause}. Check that the store is open and can be reached")
+            failure = self._failed(error, key)
+        raise failure
+
+    def _failed(self, error: Exception, key: str) -> DataError:
+        remedy = "Check that the store is open and can be reached"
+        return failed_request(error, f"{self.name}: {key} cannot be read", remedy)
+
+    def _list(self, lister: Callable[[str], AsyncIterator[str]], path: str) -> list[str] | None:
+        try:
+            return self._run(_collect(lister, path), path) if self._lists else None
+        except ForbiddenError:
+            return None
 
     def folders(self, path: str) -> list[str] | None:
-        if not self.store.supports_listing:
-            return None
-        names = self._run(_collect(self.store.list_dir(path)), path)
-        return sorted({name for name in names if name != "zarr.json" and not name.startswith(".z")})
+        names = self._list(self.store.list_dir, path)
+        return names and sorted({name for name in names if name != "zarr.json" and not name.startswith(".z")})
 
     def files(self, path: str, versions: bool = False) -> Iterator[tuple[str, str]] | None:
-        if versions or not self.store.supports_listing:
-            return None
         prefix = posixpath.join(path, "")
-        return ((key.removeprefix(prefix), "") for key in self._run(_collect(self.store.list_prefix(prefix)), path))
+        keys = None if versions else self._list(self.store.list_prefix, prefix)
+        return None if keys is None else ((key.removeprefix(prefix), "") for key in keys)
 
     def for_library(self) -> LibraryStore:
         return self.store
 
 
-async def _collect(names: AsyncIterator[str]) -> list[str]:
-    return [name async for name in names]
+def _unwrapped(store: Any) -> Any:
+    """What zarr-python's own logs and caches stand in front of. Other wrappers may change the bytes."""
+    while isinstance(store, WrapperStore) and type(store).__module__.startswith("zarr."):
+        store = store._store
+    return store
+
+
+def _above(store: Any) -> tuple[LibraryStore, str] | None:
+    """The store one folder up, and the name of this one there."""
+    if type(store) is LocalStore:
+        root = store.root.absolute()
+        return (LocalStore(root.parent, read_only=True), root.name) if root.name else None
+    if type(store) is FsspecStore:
+        above, name = posixpath.split(store.path.rstrip("/"))
+        return (FsspecStore(store.fs, read_only=True, path=above), name) if name and above[-1:] != ":" else None
+    if type(store) is not ObjectStore or not hasattr(inner := store.store, "__getnewargs_ex__"):
+        return None
+    arguments, keywords = inner.__getnewargs_ex__()  # how obstore itself makes a store again
+    if hasattr(inner, "url"):
+        split = split_url(inner.url)
+        return split and (ObjectStore(type(inner)(split[0], **keywords), read_only=True), split[1])
+    above, name = posixpath.split(str(inner.prefix or "").rstrip("/"))
+    if "prefix" in keywords:
+        keywords["prefix"] = above or None
+    else:  # a local store's is its first argument
+        arguments = (above,)
+    return (ObjectStore(type(inner)(*arguments, **keywords), read_only=True), name) if name else None
+
+
+async def _collect(lister: Callable[[str], AsyncIterator[str]], path: str) -> list[str]:
+    return [name async for name in lister(path)]

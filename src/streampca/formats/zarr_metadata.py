@@ -1,22 +1,24 @@
 """Zarr's JSON metadata, versions 2 and 3, read without importing zarr."""
 
 import base64
+import contextlib
 import json
 import posixpath
 import re
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from streampca.boxes import Shape
 from streampca.errors import DataError
+from streampca.formats import nczarr
 from streampca.formats.chunks import Layout, Position, damaged
 from streampca.formats.codecs import Codecs
 from streampca.formats.conventions.tree import kind_of
-from streampca.formats.stores import Store
+from streampca.formats.stores import RejectedError, Store
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError, OverflowError, struct.error)
 """What parsing raises when the JSON is not what the specification says."""
@@ -24,6 +26,10 @@ _OTHER_TYPES = {
     **dict.fromkeys(("string", "fixed_length_utf32", "null_terminated_bytes"), "U"),
     "numpy.datetime64": "M",
     "numpy.timedelta64": "m",
+}
+_V3_FIELDS = {
+    *("zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value", "codecs"),
+    *("attributes", "storage_transformers", "dimension_names"),
 }
 _Codec = tuple[str, Mapping[str, Any]]
 
@@ -78,7 +84,11 @@ class Node:
         attrs = dict(self.attrs)
         if self.dtype.kind not in "iuf":
             return attrs
-        if self.is_v2 and "_ARRAY_DIMENSIONS" in attrs and self.document.get("fill_value") is not None:
+        is_xarrays = self.is_v2 and "_ARRAY_DIMENSIONS" in attrs and self.document.get("fill_value") is not None
+        if is_xarrays and self.dtype.itemsize == 1 and nczarr.wrote(self.document, attrs):
+            # netCDF takes no byte for missing unasked. One that cannot occur gives the type that xarray gives.
+            return attrs if "_Unsigned" in attrs else {"_FillValue": 256, **attrs}
+        if is_xarrays:
             attrs["_FillValue"] = _fill(self.document["fill_value"], self.dtype)
         elif isinstance(coded := attrs.get("_FillValue"), str):
             is_base64 = len(coded) == 12 and coded.endswith("=")
@@ -115,7 +125,8 @@ def read_json(store: Store, key: str) -> dict[str, Any] | None:
     if data is None:
         return None
     try:
-        document = json.loads(data)
+        # The netCDF library copies the bytes of a text attribute as they are: Latin-1, control characters and all.
+        document = json.loads(data.decode("utf-8-sig", "replace"), strict=False)
     except (ValueError, RecursionError) as error:
         raise damaged(store.name, key, f"it is not JSON ({error})") from error
     if not isinstance(document, dict):
@@ -129,7 +140,11 @@ def read_node(store: Store, path: str) -> Node | None:
         if (document := read_json(store, key)) is not None:
             is_v3 = name == "zarr.json"
             attrs = document.get("attributes") if is_v3 else read_json(store, posixpath.join(path, ".zattrs"))
-            return Node(key, document, attrs if isinstance(attrs, dict) else {})
+            attrs = attrs if isinstance(attrs, dict) else {}
+            if name == ".zarray" and nczarr.wrote(document, attrs):
+                with contextlib.suppress(*MALFORMED):  # which is reported if the array is used
+                    document, attrs = nczarr.as_specified(document, attrs)
+            return Node(key, document, attrs)
     return None
 
 
@@ -141,15 +156,25 @@ def consolidated_paths(store: Store, path: str, group: Node) -> list[str] | None
     return [posixpath.dirname(key) for key in listed["metadata"] if key.endswith("/.zarray")] if listed else None
 
 
+def with_separator(store: Store, node: Node) -> Node:
+    """Version 2 arrays with chunks in nested folders, as early OME-Zarr has, did not say so in their metadata."""
+    if node.is_v2 and len(node.shape) > 1 and not node.document.get("dimension_separator"):
+        first = posixpath.join(posixpath.dirname(node.key), *"0" * len(node.shape))
+        with contextlib.suppress(RejectedError):
+            if list(store.present([(None, first)])):
+                return replace(node, document={**node.document, "dimension_separator": "/"})
+    return node
+
+
 def storage_of(name: str, node: Node) -> tuple[Layout, Keys, Sharding | None]:
     return _storage_v2(node) if node.is_v2 else _storage_v3(name, node)
 
 
 def _storage_v2(node: Node) -> tuple[Layout, Keys, None]:
     document, dtype, shape = node.document, node.dtype, node.shape
-    chain = [(codec["id"], codec) for codec in [*(document.get("filters") or []), document["compressor"]] if codec]
-    order = tuple(range(len(shape)))[:: -1 if document["order"] == "F" else 1]
-    chunk, fill = _sizes(document["chunks"], len(shape)), _fill(document["fill_value"], dtype)
+    chain = [(codec["id"], codec) for codec in [*(document.get("filters") or []), document.get("compressor")] if codec]
+    order = tuple(range(len(shape)))[:: {"C": 1, "F": -1}[document["order"]]]
+    chunk, fill = _sizes(document["chunks"], len(shape)), _fill(document.get("fill_value"), dtype)
     layout = Layout(shape, chunk, dtype, fill, order, _byte_codecs(chain, dtype.itemsize))
     return layout, Keys("", document.get("dimension_separator") or "."), None
 
@@ -163,6 +188,12 @@ def _storage_v3(name: str, node: Node) -> tuple[Layout, Keys, Sharding | None]:
             f"{name} uses a Zarr extension that is not read: a {grid} grid, {encoding} keys, or a storage transformer. "
             "Save it with regular chunks, or pass it as a Dask array"
         )
+    for field in document.keys() - _V3_FIELDS:
+        if not isinstance(document[field], dict) or document[field].get("must_understand") is not False:
+            raise DataError(
+                f"{name} uses the Zarr extension {field!r}, which is not read and may change its values. "
+                "Save it without, using the program that wrote it"
+            )
     separator = key_settings.get("separator", "/" if encoding == "default" else ".")
     keys = Keys(f"c{separator}" if encoding == "default" else "", separator)
     chunk, chain = _sizes(grid_settings["chunk_shape"], len(shape)), [_named(codec) for codec in document["codecs"]]
@@ -194,7 +225,7 @@ def _chain(chain: list[_Codec], dtype: np.dtype[Any], axes: int) -> tuple[Shape,
             raise ValueError(f"{order} is not an order of {axes} axes")
     if chain[0][0] != "bytes":
         return order, dtype, None
-    stored = dtype.newbyteorder(">" if chain[0][1].get("endian") == "big" else "<")
+    stored = dtype.newbyteorder(chain[0][1].get("endian") or "little")
     return order, stored, _byte_codecs(chain[1:], dtype.itemsize)
 
 

@@ -1,15 +1,16 @@
-"""OME-Zarr 0.4 and 0.5: an image is a pyramid of arrays, described by the group above them."""
+"""OME-Zarr 0.1 to 0.6: an image is a pyramid of arrays, described by the group above them."""
 
 import math
 import posixpath
 from collections.abc import Mapping
 from typing import Any
 
-from streampca.errors import DataError
+from streampca.errors import DataError, StreamPCAError
 from streampca.formats.base import Array
 from streampca.formats.conventions.decoded import Decoded
 from streampca.formats.conventions.tree import Tree, Variable
 
+_TRANSFORMS = "coordinateTransformations"
 _Level = tuple[Mapping[str, Any], Mapping[str, Any]]
 """A multiscale image, and one of its datasets."""
 
@@ -19,7 +20,8 @@ def _levels(tree: Tree, group: str) -> dict[str, _Level]:
     attrs = tree.group_attrs(group) or {}
     try:
         images = attrs.get("ome", attrs).get("multiscales", [])
-        return {posixpath.join(group, level["path"]): (image, level) for image in images for level in image["datasets"]}
+        levels = ((image, level) for image in images for level in image["datasets"])
+        return {posixpath.normpath(posixpath.join(group, str(level[1]["path"]))): level for level in levels}
     except (AttributeError, KeyError, TypeError):  # other conventions use the same words
         return {}
 
@@ -43,15 +45,33 @@ def is_derived(tree: Tree, variable: Variable) -> bool:
     return found is not None and (found[1] is not found[0]["datasets"][0] or "labels" in variable.path.split("/"))
 
 
+def _axes(image: Mapping[str, Any], dataset: Mapping[str, Any], rank: int) -> list[Mapping[str, Any]] | None:
+    """None if the pyramid does not say. Version 0.6 names a coordinate system, and 0.3 has bare names."""
+    if "coordinateSystems" in image:
+        output = dataset[_TRANSFORMS][0]["output"]
+        systems = {system["name"]: system for system in image["coordinateSystems"]}
+        return list(systems[output if isinstance(output, str) else output["name"]]["axes"])
+    axes = image.get("axes") or ("tczyx" if rank == 5 else ())  # the first versions always have these five
+    return [{"name": axis} if isinstance(axis, str) else axis for axis in axes] or None
+
+
+def _scales(steps: list[Mapping[str, Any]]) -> list[list[float]]:
+    nested = [scale for step in steps for scale in _scales(step.get("transformations", []))]
+    return [step["scale"] for step in steps if "scale" in step] + nested
+
+
 def interpret(tree: Tree, variable: Variable, level: _Level) -> Array:
     image, dataset = level
     try:
-        # Version 0.3 has bare names, and earlier ones always these five axes.
-        axes = [{"name": axis} if isinstance(axis, str) else axis for axis in image.get("axes", "tczyx")]
+        if (axes := _axes(image, dataset, len(variable.shape))) is None:
+            return Decoded(tree.raw(variable), axes=tuple(name for name, _ in tree.dimensions(variable)))
         names = tuple(str(axis["name"]) for axis, _ in zip(axes, variable.shape, strict=True))
-        steps = [*dataset.get("coordinateTransformations", []), *image.get("coordinateTransformations", [])]
-        scales = [step["scale"] for step in steps if "scale" in step]
+        scales = _scales(dataset.get(_TRANSFORMS) or [])
+        if "coordinateSystems" not in image:  # there, the image's own lead on to other systems, with other axes
+            scales += _scales(image.get(_TRANSFORMS) or [])
         spacing = {name: float(math.prod(scale[axis] for scale in scales)) for axis, name in enumerate(names)}
+    except StreamPCAError:
+        raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise DataError(
             f"{tree.describe(variable.path)}: the OME axes or scales do not match its shape {variable.shape}. "
