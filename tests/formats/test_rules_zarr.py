@@ -76,8 +76,9 @@ def test_nczarr_filters(tmp_path, mode, dtype, filters):
 @pytest.mark.parametrize(
     "dtype, fill", [("u1", None), ("i2", None), ("f8", None), ("f4", np.nan), ("f4", np.finfo("f4").min), ("i2", -9)]
 )
-def test_nczarr_missing_values(tmp_path, dtype, fill):
-    with netcdf(path := tmp_path / "a.zarr", access="w") as file:
+@pytest.mark.parametrize("mode", ["nczarr", "zarr,noxarray"])
+def test_nczarr_missing_values(tmp_path, dtype, fill, mode):
+    with netcdf(path := tmp_path / "a.zarr", mode, "w") as file:
         file.createDimension("time", 30)
         file.createDimension("x", 12)
         file.createVariable("v", dtype, ("time", "x"), fill_value=fill)[:25] = DATA[:25]

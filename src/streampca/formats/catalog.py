@@ -29,6 +29,7 @@ _NOT_READ = {
     ),
     (".nc", ".cdf"): "not netCDF-4, and streampca does not read netCDF-3: convert it with `nccopy -k nc4 IN OUT`",
     (".mat",): "not a MATLAB v7.3 file, and streampca reads no older kind: save it again with save(..., '-v7.3')",
+    (".dcm", ".ima"): "a DICOM file: convert its series with `dcm2niix FOLDER`",
     (".mtx",): "a sparse matrix, and streampca reads dense arrays: use scikit-learn's PCA, which takes sparse ones",
     (".hdr", ".img"): "half of an Analyze or NIfTI pair: join the two with `nib-convert IN.img OUT.nii`",
 }

@@ -1,7 +1,6 @@
 """Dask arrays and DataFrames, computed a block at a time in the thread that reads."""
 
 import bisect
-import contextlib
 import functools
 import itertools
 import math
@@ -16,16 +15,16 @@ from dask.optimization import cull
 from numpy.typing import NDArray
 
 from streampca.boxes import Box, overlap, shape_of, within
-from streampca.errors import DataError, UsageError
+from streampca.errors import DataError
 from streampca.formats import dataframe, live
 from streampca.formats.base import Array, Header
+from streampca.formats.conventions.decoded import Decoded
 from streampca.formats.files import explained_in_library
 from streampca.formats.numeric import decoded_dtype
 from streampca.formats.stored_chunks import StoredChunks
 
 _NAME = "the Dask array"
 _BLOCKS_HELD = 3  # a guess at one block's chain of tasks: an input, a temporary and the result
-_SMALL_BLOCK = 1 << 20  # values; each look at the chunks around a gap computes a whole block, before there is a plan
 
 
 class Blocks(Array):
@@ -83,22 +82,7 @@ class Blocks(Array):
         return out
 
     def stored_chunks(self) -> StoredChunks | None:
-        ours = self.original()
-        if ours and math.prod(self.header.chunks) <= max(_SMALL_BLOCK, math.prod(ours.header.chunks)):
-            with contextlib.suppress(DataError):
-                return ours.stored_chunks()
-        return None
-
-    def original(self) -> Array | None:
-        """The Zarr or HDF5 array that this one only reads, as its path gives it."""
-        stored = source_of(self._array)
-        if type(stored).__module__.partition(".")[0] not in ("zarr", "h5py"):
-            return None
-        with contextlib.suppress(DataError, UsageError):  # its own library may read what we cannot
-            ours = live.wrap(stored)
-            if "MATLAB_class" not in stored.attrs and ours.header.shape == self.header.shape:  # we turn those round
-                return ours
-        return None
+        return live.chunks_behind(self.header, source_of(self._array))
 
     def _compute(self, index: tuple[int, ...]) -> Any:
         key = (self._array.name, *index)
@@ -138,8 +122,8 @@ def wrap(data: Any) -> Array:
         raise DataError(f"a Dask {type(data).__name__} is not an array: give a Dask array or DataFrame, or .compute()")
     blocks = Blocks(data)
     # Dask knows nothing of what the file says about its values and axes.
-    ours = blocks.original()
-    return ours if ours and (getattr(ours, "scaling", None) or any(ours.header.axes)) else blocks
+    ours = live.behind(blocks.header, source_of(data))
+    return blocks if ours is None or (type(ours) is Decoded and not (ours.scaling or any(ours.header.axes))) else ours
 
 
 def _wrap_table(table: Any) -> Array:

@@ -1,15 +1,18 @@
 """Arrays that are objects in this process, recognised without importing their libraries."""
 
+import contextlib
 import importlib
 import io
+import math
 from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from streampca.errors import DataError, StreamPCAError
+from streampca.errors import DataError, StreamPCAError, UsageError
 from streampca.formats import memory
-from streampca.formats.base import Array
+from streampca.formats.base import Array, Header
+from streampca.formats.stored_chunks import StoredChunks
 
 _MODULES = {
     "h5py": "hdf5",
@@ -20,9 +23,12 @@ _MODULES = {
     "polars": "arrow_table",
     "pyarrow": "arrow_table",
     "nibabel": "nibabel_image",
+    "netCDF4": "netcdf_live",
+    "h5netcdf": "netcdf_live",
 }
 """For each library, the module whose `wrap` takes its objects."""
 
+_SMALL_BLOCK = 1 << 20  # values; each look at the chunks around a gap computes a whole block, before there is a plan
 _REMEDIES: dict[Any, str] = {
     io.IOBase: "give the file's path",
     bytes | bytearray: "give a path as text, or numpy.frombuffer(data, dtype).reshape(shape)",
@@ -46,6 +52,27 @@ def wrap(data: object) -> Array:
             array: Array = importlib.import_module(f"streampca.formats.{_MODULES[library]}").wrap(data)
             return array
     return converted(data)
+
+
+def behind(header: Header, stored: Any) -> Array | None:
+    """`stored` as its path gives it, if it is a Zarr or HDF5 array. `header` is of a lazy array that only reads it."""
+    if type(stored).__module__.partition(".")[0] not in ("zarr", "h5py"):
+        return None
+    with contextlib.suppress(DataError, UsageError):  # its own library may read what we cannot
+        ours = wrap(stored)
+        if ours.header.shape == header.shape and "MATLAB_class" not in stored.attrs:  # we turn those round
+            return ours
+    return None
+
+
+def chunks_behind(header: Header, stored: Any) -> StoredChunks | None:
+    """Which chunks of `stored` exist, if it is known and cheap to look around the gaps through the lazy array."""
+    if (ours := behind(header, stored)) and math.prod(header.chunks) <= max(
+        _SMALL_BLOCK, math.prod(ours.header.chunks)
+    ):
+        with contextlib.suppress(DataError):
+            return ours.stored_chunks()
+    return None
 
 
 def converted(data: Any) -> Array:

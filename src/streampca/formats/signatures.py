@@ -23,8 +23,7 @@ _FRAMES = "write its frames with `ffmpeg -i IN %06d.tif`, and give those with `s
 _MNE = "pass mne.io.read_raw(path).get_data().T"
 _NEO = "load it with the Python package neo, and pass the array"
 _UNPACK = "unpack it, and give what it holds"
-_NUMBER = rb"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
-_ROW = rb"[ \t]*+" + _NUMBER + rb"(?:[ \t,;]++" + _NUMBER + rb")*+[ \t,;]*+\r?\n"
+_LINE = rb"[^\0-\x08\n-\x1f]++[\r\n]++"
 
 
 class Kind(NamedTuple):
@@ -128,7 +127,7 @@ _KINDS = (
     Kind("a bzip2, xz or tar archive", rb"BZh\d1AY&SY|\xfd7zXZ\0|.{257}ustar[\0 ][0 ]", _UNPACK),
     Kind("a Python pickle", rb"\x80[\x02-\x05]", "if you trust it, load it with pickle and pass the array", _is_pickle),
     Kind("an XML file, such as GIFTI", rb"<\?xml version", "load it with its own library, and pass the array"),
-    Kind("a table of text", rb"([^\0-\x08\n]*+\n)?(" + _ROW + rb"){2}[^\0-\x08]*+\Z", _PANDAS),
+    Kind("a text file", rb"(" + _LINE + rb"){2}[^\0-\x08\v\f\x0e-\x1f]*+\Z", f"if it is a table, {_PANDAS}"),
 )
 
 

@@ -169,6 +169,10 @@ class _ZarrTree(Tree):
         names = node.dimension_names
         return [(name, variable.sibling(name) if name and variable.path and _is_key(name) else None) for name in names]
 
+    def is_netcdf(self, variable: Variable) -> bool:
+        node = self._array(variable)
+        return nczarr.wrote(node.document, node.attrs) or super().is_netcdf(variable)
+
     def _is_netcdf_root(self, group: str) -> bool:
         return (node := self.node(group)) is not None and nczarr.is_root(node.document, node.attrs)
 
