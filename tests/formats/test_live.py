@@ -3,6 +3,7 @@
 import threading
 
 import dask.array as da
+import dask.dataframe as dd
 import distributed
 import numpy as np
 import pandas as pd
@@ -115,6 +116,9 @@ def test_a_dask_array_persisted_on_a_cluster():
         persisted = (da.from_array(VALUES, 3) + 1).persist()
         np.testing.assert_array_equal(read(formats.wrap(persisted)), VALUES + 1)
         np.testing.assert_array_equal(read(formats.wrap(2 * persisted[1:])), 2 * VALUES[1:] + 2)
+        table = dd.from_pandas(pd.DataFrame(VALUES).rename(columns=str).assign(k=range(6, 0, -1)), npartitions=2)
+        np.testing.assert_array_equal(read(formats.wrap((table + 1).persist()))[:, :4], VALUES + 1)
+        np.testing.assert_array_equal(read(formats.wrap(table.set_index("k"))), VALUES[::-1])
         array, box = formats.wrap(persisted), whole(VALUES.shape)
         on_worker = client.submit(array.read, box, np.empty_like(VALUES))
         np.testing.assert_array_equal(on_worker.result(timeout=10), VALUES + 1)

@@ -300,7 +300,8 @@ def test_the_links_of_nwb(path, key):
     write_series(path)
     links = [{"name": name, "source": ".", "path": f"/acquisition/s/{name}"} for name in ("data", "timestamps")]
     series = zarr.open_group(path).create_group("copy", attributes={"neurodata_type": "TimeSeries", key: links})
-    assert_is_series(opened(path, "copy/data"), DATA * 0.25 + 3)
+    for dataset in ("copy", "copy/data"):
+        assert_is_series(opened(path, dataset), DATA * 0.25 + 3)
     series.attrs[key] = [{"name": "data", "source": ".", "path": "/copy/data"}]
     with pytest.raises(UsageError, match="no dataset"):
         opened(path, "copy/data")

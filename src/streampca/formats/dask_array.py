@@ -6,11 +6,9 @@ import itertools
 import math
 from typing import Any
 
-import dask.array
+import dask.config
 import dask.core
 import numpy as np
-from dask.base import compute
-from dask.delayed import delayed
 from dask.optimization import cull
 from numpy.typing import NDArray
 
@@ -129,9 +127,14 @@ def wrap(data: Any) -> Array:
 def _wrap_table(table: Any) -> Array:
     """Its partitions are computed once here, to count their rows."""
     dtype = dataframe.common_dtype(table)
-    with explained_in_library("the Dask DataFrame", ()):
-        parts = [delayed(dataframe.as_numpy)(part, dtype) for part in table.to_delayed()]
-        shapes = compute(*(part.shape for part in parts), scheduler="synchronous")
-    blocks = [dask.array.from_delayed(part, shape, dtype) for part, shape in zip(parts, shapes, strict=True)]
-    array = Blocks(dask.array.concatenate(blocks))
-    return array if table.ndim == 1 else dataframe.with_column_names(array, table.columns)
+    try:
+        # A cluster's own way to shuffle cannot give one partition alone.
+        with dask.config.set({"dataframe.shuffle.method": "tasks"}):
+            parts = table.astype(dtype).to_dask_array(lengths=True)
+    except MemoryError:
+        raise
+    except Exception as error:  # whatever its tasks raise
+        raise DataError(
+            f"the Dask DataFrame cannot be computed ({type(error).__name__}: {error}): check what it is made from"
+        ) from error
+    return Blocks(parts) if table.ndim == 1 else dataframe.with_column_names(Blocks(parts), table.columns)

@@ -20,14 +20,14 @@ class Columns(Sliced):
     """Converts a box at a time: converting a frame whole would copy it."""
 
     def fetch(self, box: Box) -> NDArray[Any]:
-        return as_numpy(self.source.iloc[box], self.header.dtype)
+        return _values(self.source.iloc[box], self.header.dtype)
 
 
 def wrap(table: Any) -> Array:
     if not hasattr(table, "to_numpy") or not hasattr(table, "ndim"):
         raise DataError(f"a pandas {type(table).__name__} is not a table: give a DataFrame")
     if table.ndim == 1:
-        return memory.wrap(as_numpy(table, common_dtype(table)), "the Series")
+        return memory.wrap(_values(table, common_dtype(table)), "the Series")
     columns = Columns(table, _NAME, common_dtype(table), chunks=(1, 1), order=(1, 0), cost=0.5e-9)
     return with_column_names(columns, table.columns)
 
@@ -52,6 +52,6 @@ def common_dtype(table: Any) -> np.dtype[Any]:
     return np.result_type(np.uint8 if not dtypes else np.bool_, *dtypes)
 
 
-def as_numpy(table: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _values(table: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     values: NDArray[Any] = table.to_numpy(dtype)
     return values

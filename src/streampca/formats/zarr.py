@@ -132,7 +132,12 @@ class _ZarrTree(Tree):
                 return sparse_variable(path, node.attrs)
             return Variable(path, node.shape, node.kind, node.cf_attrs())
 
-    def variables(self, group: str, depth: int = 0) -> list[Variable]:
+    def variables(self, group: str) -> list[Variable]:
+        """Links count only in the group that was asked for: elsewhere they would list their targets twice."""
+        linked = "data" in self._links(group) and self.variable(posixpath.join(group, "data"))
+        return [linked, *self._walk(group)] if linked else self._walk(group)
+
+    def _walk(self, group: str, depth: int = 0) -> list[Variable]:
         names = self.store.folders(group)
         if names is None:
             return self._consolidated(group)
@@ -143,9 +148,9 @@ class _ZarrTree(Tree):
             if variable := self.variable(path):
                 found.append(variable)
             elif self.node(path):
-                found += self.variables(path)
+                found += self._walk(path)
             elif depth < 2:  # not far into what may be any folder at all
-                found += self.variables(path, depth + 1)
+                found += self._walk(path, depth + 1)
         return found
 
     def _consolidated(self, group: str) -> list[Variable]:
