@@ -85,7 +85,7 @@ def test_unlike_series_are_listed_and_chosen_by_number(tmp_path):
     np.testing.assert_array_equal(read(formats.open_path(path, dataset="1")), MOVIE)
 
 
-def test_each_file_of_an_ome_set_gives_only_its_own_pages(tmp_path):
+def test_each_stacked_file_of_an_ome_set_gives_only_its_own_pages(tmp_path):
     planes = "".join(
         f'<TiffData FirstT="{t}" IFD="0" PlaneCount="2"><UUID FileName="{t}.ome.tif">urn:uuid:{t}</UUID></TiffData>'
         for t in range(5)
@@ -97,7 +97,7 @@ def test_each_file_of_an_ome_set_gives_only_its_own_pages(tmp_path):
             f'SizeX="14" SizeY="12" SizeZ="2" SizeC="1" SizeT="5">{planes}</Pixels></Image></OME>'
         )
         tifffile.imwrite(tmp_path / f"{t}.ome.tif", volume, description=xml, metadata=None)
-    stack = formats.stack([formats.open_path(path) for path in formats.expand([f"{tmp_path}/*.tif"])])
+    stack = formats.stack(formats.open_paths(formats.expand([f"{tmp_path}/*.tif"]), apart=True))
     assert stack.header.axes == ("time", "z", "y", "x")
     np.testing.assert_array_equal(read(stack), VOLUMES)
 

@@ -8,7 +8,8 @@ from streampca.fitting.coverage import before, uncovered
 from streampca.fitting.ledger import Ledger
 from streampca.fitting.prefixes import Candidate, find_prefixes
 from streampca.fitting.readiness import ready_length, waiting
-from streampca.formats import Array
+from streampca.fitting.regrouping import as_recorded
+from streampca.formats import Array, is_acquisition
 from streampca.model import Picks
 from streampca.source.axes import resolve_axes
 from streampca.source.inputs import Source, locations
@@ -48,6 +49,7 @@ class _File:
 
 def new_runs(source: Source, ledger: Ledger) -> list[Run]:
     """What `source` holds that is not in the record, is not there twice, and is not still being written."""
+    source = as_recorded(source, ledger)
     arrivals, watch, files = _Arrivals(source, ledger), ledger.watch, []
     for array in source.arrays:
         if array.header.location is None:
@@ -55,6 +57,8 @@ def new_runs(source: Source, ledger: Ledger) -> list[Run]:
             continue
         stamp = array.stamp()
         still = watch is None or watch.is_still(array.header, stamp)
+        if watch and is_acquisition(array):  # its files may be grouped otherwise at each look
+            still = all(map(watch.has_settled, array.parts))
         with waiting(watch, settled=still):
             file = _File.of(array, stamp, still, source)
             files += [file] if arrivals.may_have_more(file) else []

@@ -15,7 +15,7 @@ from streampca.fitting.readiness import Watch
 from streampca.fitting.recognition import Recognizer, fits_in, has_outline, opening_in
 from streampca.fitting.reused_paths import contested, first_point, histories, openings_differ
 from streampca.fitting.segment_index import SegmentIndex
-from streampca.formats import Array
+from streampca.formats import Array, parts_of
 from streampca.model import Fitted, Picks, Segment
 from streampca.model.segment import HASH_VERSION
 
@@ -126,7 +126,7 @@ class Ledger:
 
     def own(self, array: Array, stamp: str | None) -> list[int]:
         """The numbers of the segments that came from this very array."""
-        own = self._at.get((array.header.location, array.header.dataset), [])
+        own = self._at.get((parts_of(array) or array.header.location, array.header.dataset), [])
         if not self.contested.isdisjoint(own):
             return self.still_in(own, array, stamp)
         if not all(fits_in(self.inputs[number], array) for number in own):
@@ -236,7 +236,7 @@ class Ledger:
                 name=header.name,
                 location=header.location,
                 dataset=header.dataset,
-                frames=frames,
+                frames=frames or parts_of(array),
                 stamp=stamp,
             )
             self._at[_place(self.inputs[number])].append(number)

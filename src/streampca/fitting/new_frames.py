@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from streampca import formats
-from streampca.fitting import record
+from streampca.fitting import arrivals, record
 from streampca.fitting.ledger import Ledger
 from streampca.fitting.mirrors import Mirrors
 from streampca.fitting.readiness import waiting
 from streampca.fitting.recognition import fits_in, sample_shape
+from streampca.fitting.regrouping import as_recorded
 from streampca.formats import Array
 from streampca.formats.remote import is_url
 from streampca.model import Segment
@@ -22,6 +23,8 @@ from streampca.source.unwritten import written_times
 
 def new_runs(source: Source, ledger: Ledger) -> list[Run]:
     """The frames that are not in the record, as one run."""
+    if (regrouped := as_recorded(source, ledger)) is not source:  # they are files of an image that the model has
+        return arrivals.new_runs(regrouped, ledger)
     places, watch = locations(source.arrays), ledger.watch
     if len(places) < len(source.arrays):
         return list(source.runs)
@@ -155,6 +158,4 @@ def _check_growth(source: Source, run: Run) -> None:
     if run.reading.per_run or not run.axes.time_is_sample:
         raise record.cannot_grow(run.header.name, run.axes.time_is_sample)
     if picks_of(formats.stack(source.arrays).header, run.reading.select)[0] != range(len(source.arrays)):
-        raise record.RecordError(
-            f"{run.header.name} extends a stack whose time points were selected: fit again with --force"
-        )
+        raise record.extends_selection(run.header.name)

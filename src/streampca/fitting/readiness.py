@@ -11,6 +11,7 @@ from streampca.boxes import Grid, shape_of, whole
 from streampca.errors import DataError
 from streampca.fitting.record import RecordError
 from streampca.formats import Array, Header, allocate
+from streampca.formats.files import stamp_of
 from streampca.formats.lost_chunks import find_written
 from streampca.formats.stored_chunks import StoredChunks
 from streampca.model import Picks
@@ -32,9 +33,15 @@ class Watch:
 
     def is_still(self, header: Header, stamp: str | None) -> bool:
         """Whether the file is as it was at the last look."""
-        place = (header.location, header.dataset)
-        self._now[place] = (stamp, header.shape)
-        return self._last.get(place) == self._now[place]
+        return self._is_as_before((header.location, header.dataset), (stamp, header.shape))
+
+    def has_settled(self, file: str) -> bool:
+        """Whether one file of an array is as it was at the last look."""
+        return self._is_as_before(file, stamp_of(file))
+
+    def _is_as_before(self, place: object, state: object) -> bool:
+        self._now[place] = state
+        return self._last.get(place) == state
 
     def tell(self, message: str) -> None:
         """Once, rather than at every look."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from streampca import formats
 from streampca.boxes import Shape, overlap, shape_of, whole
 from streampca.engine.fold import Engine
-from streampca.errors import DataError
+from streampca.errors import DataError, UsageError
 from streampca.fitting.coverage import before
 from streampca.fitting.totals import totals_of
 from streampca.formats import Array
@@ -28,8 +28,14 @@ _SHORT_OPENING = 16
 def array_of(segment: Segment) -> Array:
     """What is now at the place that the segment came from."""
     paths = segment.frames or (segment.location or "",)
-    arrays = [formats.open_path(path, dataset=segment.dataset, raw=segment.reading.raw) for path in paths]
-    return formats.stack(arrays) if segment.frames else arrays[0]
+    open_paths = functools.partial(formats.open_paths, paths, dataset=segment.dataset, raw=segment.reading.raw)
+    if segment.frames and segment.reading.stack:
+        return formats.stack(open_paths(apart=True))
+    array = open_paths()[0]
+    if formats.spans_files(array) and not (array.header.location == paths[0] and has_outline(segment, array)):
+        with suppress(UsageError):  # the model took this file of an image on its own
+            return open_paths(apart=True)[0]
+    return array
 
 
 @functools.lru_cache(maxsize=4096)

@@ -9,7 +9,7 @@ from streampca.errors import DataError, InputNotFoundError
 from streampca.fitting.recognition import array_of, fits_in, opening_in
 from streampca.fitting.reused_paths import contested
 from streampca.fitting.totals import totals_of
-from streampca.formats import Array
+from streampca.formats import Array, parts_of
 from streampca.formats.remote import is_url
 from streampca.model import Fitted, Segment
 from streampca.model.segment import HASH_VERSION
@@ -45,6 +45,10 @@ def _not_readable_again(segment: Segment) -> RecordError:
 def cannot_grow(name: str, time_is_sample: bool) -> RecordError:
     why = "the steps along time would change its old values" if time_is_sample else "time is not a sample axis"
     return RecordError(f"{name} has grown, but {why}: fit again with --force, or save new time points as a new file")
+
+
+def extends_selection(name: str) -> RecordError:
+    return RecordError(f"{name} extends a stack whose time points were selected: fit again with --force")
 
 
 def segments_of(matrix: Matrix, tally: Tally, engine: Engine) -> tuple[Segment, ...]:
@@ -84,7 +88,7 @@ def _segment(run: Run, hashes: Hashes) -> Segment:
         name=header.name,
         location=header.location,
         dataset=header.dataset,
-        frames=run.frames,
+        frames=run.frames or parts_of(run.view.array),
         shape=header.shape,
         dtype=header.dtype.name,
         picks=run.view.picks,

@@ -4,19 +4,25 @@ from streampca.formats.base import Array, Header, allocate
 from streampca.formats.catalog import list_arrays, open_path
 from streampca.formats.geometry import same_geometry
 from streampca.formats.live import wrap
+from streampca.formats.many_files import list_paths, open_paths
 from streampca.formats.paths import expand
-from streampca.formats.stacks import is_single_image, names_no_time, stack
+from streampca.formats.stacks import is_acquisition, is_single_image, names_no_time, parts_of, spans_files, stack
 
 __all__ = [
     "Array",
     "Header",
     "allocate",
     "expand",
+    "is_acquisition",
     "is_single_image",
     "list_arrays",
+    "list_paths",
     "names_no_time",
     "open_path",
+    "open_paths",
+    "parts_of",
     "same_geometry",
+    "spans_files",
     "stack",
     "wrap",
 ]

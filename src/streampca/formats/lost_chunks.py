@@ -33,7 +33,7 @@ class Written:
     times: Indices
     """The positions along time, rising, that are selected, have chunks, and have lost none of the selected ones."""
     lost: Box | None
-    """The earliest lost chunk at a time that has others."""
+    """The earliest lost chunk at a time that has others; or at any time, if the format says why chunks are absent."""
 
 
 def find_written(
@@ -49,6 +49,8 @@ def find_written(
     """
     times = np.unique(stored.positions[:, time])
     times = times[stored.touched(time, times, selected[time])]
+    if stored.absence:
+        return _wholly_stored(stored, time, selected, times, is_needed)
     is_written, lost = np.ones(len(times), bool), list[Position]()
     judge = _Judge(array, stored, time)
     gaps = (gap for gap in _gaps(stored, time, selected, times) if is_needed(stored.box(gap.absent)))
@@ -60,6 +62,25 @@ def find_written(
             is_written[gap.times] = False
             lost.append(gap.absent)
     return Written(times[is_written], stored.box(min(lost, key=lambda position: position[time])) if lost else None)
+
+
+def _wholly_stored(
+    stored: StoredChunks, time: int, selected: Sequence[range], times: Indices, is_needed: Callable[[Box], bool]
+) -> Written:
+    """Where every absent chunk is lost: those of the `times` that lack none that is selected and needed."""
+    is_lost = np.ones(stored.grid, bool)
+    is_lost[tuple(stored.positions.T)] = False
+    for axis, (count, part) in enumerate(zip(stored.grid, selected, strict=True)):
+        is_lost.swapaxes(0, axis)[~stored.touched(axis, np.arange(count), part)] = False
+    by_time = np.moveaxis(is_lost, time, 0)
+    for place in np.argwhere(by_time.any(axis=0)).tolist():
+        if not is_needed(stored.box([*place[:time], 0, *place[time:]])):
+            np.moveaxis(by_time, 0, -1)[tuple(place)] = False
+    if not by_time.any():
+        return Written(times, None)
+    when, *place = map(int, np.unravel_index(by_time.argmax(), by_time.shape))
+    lacks = np.asarray(by_time.reshape(len(by_time), -1).any(axis=1))
+    return Written(times[~lacks[times]], stored.box([*place[:time], when, *place[time:]]))
 
 
 @dataclass(frozen=True)

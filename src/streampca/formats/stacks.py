@@ -1,9 +1,10 @@
 """Several arrays, each one time point of a new leading axis."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,23 +16,57 @@ from streampca.formats.geometry import same_geometry
 from streampca.formats.stored_chunks import StoredChunks
 from streampca.model import Coordinate
 
+Attempt = Callable[[], AbstractContextManager[object]]
+"""Gives a context in which to open one input. It may swallow the error, so that the others are still opened."""
+
+CONTINUED = "continued"
+"""Ends the dataset of an acquisition's later files, if they start with the volume that began in the file before."""
+
+
+class NoVolumeError(DataError):
+    """Some files of an acquisition hold less than one volume."""
+
 
 class Paged(Array):
-    """An array of images, whose pages are time unless the file says what else is."""
+    """An array of images, whose pages are time unless the file says what else they are."""
 
-    single_image: bool
+    is_time_point: bool
+    """Whether it is one image, or its metadata says that it is one time point."""
     names_time: bool
-    page_axis: str | None
-    """What the pages that are taken as time are called where they turn out not to be."""
+    sense: tuple[int, bool]
+    """How its pixels are to be shown: the Orientation tag, and whether 0 is white. Inputs must agree in both."""
+    parts: tuple[str, ...] = ()
+    """The consecutive files of an acquisition that it consists of."""
+    previous_part: str | None = None
+    """The file of that acquisition that comes before those."""
+    image_files: tuple[str, ...] = ()
+    """All the files that its metadata lists for its image, if that has several."""
+    is_piece: bool = False
+    """Whether it is just the planes of that image that one file has."""
+
+
+def is_acquisition(array: Array) -> TypeGuard[Paged]:
+    """Whether `array` is from a recording that may go on in further files."""
+    return isinstance(array, Paged) and bool(array.parts)
+
+
+def parts_of(array: Array) -> tuple[str, ...]:
+    """The consecutive files of an acquisition that `array` joins. Empty unless there are several."""
+    return array.parts if isinstance(array, Paged) and len(array.parts) > 1 else ()
+
+
+def spans_files(array: Array) -> bool:
+    """Whether `array` is all of an image that lies in several files."""
+    return isinstance(array, Paged) and bool(array.image_files) and not array.is_piece
 
 
 def is_single_image(array: Array) -> bool:
-    return isinstance(array, Paged) and array.single_image
+    return isinstance(array, Paged) and array.is_time_point
 
 
 def names_no_time(array: Array) -> bool:
     """Whether `array` has several pages, and no metadata that says which of them are time."""
-    return isinstance(array, Paged) and not array.single_image and not array.names_time
+    return isinstance(array, Paged) and not array.is_time_point and not array.names_time
 
 
 class Stack(Array):
@@ -81,7 +116,8 @@ class Stack(Array):
         for time, stored in enumerate(frame or complete for frame in frames):
             starts.append(np.insert(stored.corners(stored.positions), 0, time, axis=1))
             stops.append(np.insert(stored.corners(stored.positions + 1), 0, time + 1, axis=1))
-        return StoredChunks.covering(shape, np.concatenate(starts), np.concatenate(stops))
+        covering = StoredChunks.covering(shape, np.concatenate(starts), np.concatenate(stops))
+        return covering and replace(covering, absence=next((f.absence for f in frames if f and f.absence), None))
 
     def coordinate(self, axis: int) -> Coordinate | None:
         return self._frames[0].coordinate(axis - 1) if axis else None
@@ -98,7 +134,7 @@ def stack(arrays: Sequence[Array]) -> Array:
 
 def _axes_within_frame(frame: Array) -> list[str | None]:
     """A frame's axes, none of which is time any longer."""
-    pages = frame.page_axis if isinstance(frame, Paged) else None
+    pages = "z" if names_no_time(frame) and "z" not in frame.header.axes else None
     return [
         pages if axis == frame.header.time or name in ("t", "time") else name
         for axis, name in enumerate(frame.header.axes)

@@ -21,6 +21,8 @@ class StoredChunks:
     """For each axis the size of a chunk or, if they differ, where each starts and where the last ends."""
     positions: Indices
     """(count, axes): the places in the grid of the chunks that exist, each once, in any order."""
+    absence: str | None = None
+    """Where no chunk is ever left out for holding only the fill value: why one is absent, in words that follow it."""
 
     @classmethod
     def regular(cls, shape: Shape, chunk: Shape, positions: Indices) -> "StoredChunks | None":
@@ -99,4 +101,4 @@ class StoredChunks:
         return positions
 
     def transposed(self) -> "StoredChunks":
-        return StoredChunks(self.shape[::-1], self.cuts[::-1], self.positions[:, ::-1])
+        return StoredChunks(self.shape[::-1], self.cuts[::-1], self.positions[:, ::-1], self.absence)

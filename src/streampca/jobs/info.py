@@ -43,10 +43,7 @@ def _is_damaged_model(path: str) -> bool:
 
 def _input(pattern: str, options: Facts) -> Facts:
     reading, paths = with_options(PLAIN, options), formats.expand([pattern])
-    if reading.dataset is None:
-        arrays = [array for path in paths for array in formats.list_arrays(path, raw=reading.raw)]
-    else:
-        arrays = list(open_paths(paths, reading))
+    arrays = formats.list_paths(paths, raw=reading.raw) if reading.dataset is None else open_paths(paths, reading)
     facts: Facts = {"arrays": [_array(array.header) for array in arrays]}
     try:
         facts["matrix"] = _matrix(resolve(paths, reading))

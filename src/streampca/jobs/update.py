@@ -155,9 +155,7 @@ def _matches(pattern: str) -> bool:
 
 
 def _open(paths: Sequence[str], reading: Reading, watch: Watch | None) -> tuple[Array, ...]:
-    arrays: list[Array] = []
-    for path in paths:
-        with waiting(watch):
-            arrays += open_paths([path], reading)
-    is_one_run = reading.stack and reading.per_run
-    return () if is_one_run and len(arrays) < len(paths) else tuple(arrays)
+    arrays = open_paths(paths, reading, lambda: waiting(watch))
+    opened = {file for array in arrays for file in (array.header.location, *array.header.members)}
+    is_one_run = reading.per_run and (reading.stack or any(map(formats.is_acquisition, arrays)))
+    return () if watch and is_one_run and not opened.issuperset(map(absolute, paths)) else arrays

@@ -1,5 +1,6 @@
 """What users give as data, opened as a `Source`."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from streampca import formats
 from streampca.errors import DataError, UsageError
 from streampca.formats import Array, Header
 from streampca.formats.remote import is_url, public
+from streampca.formats.stacks import Attempt
 from streampca.model import Features, Named, Reading
 from streampca.source.axes import named_time
 from streampca.source.matrix import Matrix, adopting
@@ -77,6 +79,10 @@ class Source:
         reading = with_options(self.reading, options)
         if self.patterns and (reading.dataset, reading.raw) != (self.reading.dataset, self.reading.raw):
             raise UsageError("dataset and raw choose what is opened, and this Source is open: give its paths instead")
+        if reading.stack and not self.reading.stack and any(map(formats.parts_of, self.arrays)):
+            raise UsageError(
+                "this Source has joined the files of an acquisition: to stack them, give its paths instead"
+            )
         return replace(self, reading=reading)
 
     def run(self, array: Array, frames: Sequence[Array] = ()) -> Run:
@@ -177,8 +183,10 @@ def _is_input(item: Any, reading: Reading) -> bool:
     )
 
 
-def open_paths(paths: Sequence[str], reading: Reading) -> tuple[Array, ...]:
-    return tuple(formats.open_path(path, dataset=reading.dataset, raw=reading.raw) for path in paths)
+def open_paths(paths: Sequence[str], reading: Reading, attempt: Attempt = contextlib.nullcontext) -> tuple[Array, ...]:
+    return tuple(
+        formats.open_paths(paths, dataset=reading.dataset, raw=reading.raw, apart=reading.stack, attempt=attempt)
+    )
 
 
 def absolute(pattern: str) -> str:
@@ -187,4 +195,5 @@ def absolute(pattern: str) -> str:
 
 
 def locations(arrays: Sequence[Array]) -> tuple[str, ...]:
-    return tuple(array.header.location for array in arrays if array.header.location)
+    """The files by which the record knows `arrays`."""
+    return tuple(file for array in arrays for file in formats.parts_of(array) or (array.header.location,) if file)

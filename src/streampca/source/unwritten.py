@@ -18,6 +18,7 @@ _MOST_POINTS = 1 << 27  # each costs a flag, which is made before there is a pla
 _VAST_BYTES = 10**12
 _LEAST_SHARE = 1e-3
 _FILL = "--unwritten fill if they do hold the fill value"
+_FILL_PLANES = "--unwritten fill to read such planes as 0"
 
 
 def written_times(
@@ -47,10 +48,10 @@ def written_times(
         cannot_skip = averages or is_long or unwritten == len(points)
         if cannot_skip or not may_skip:
             first = np.r_[0, stops][np.argmax(np.r_[0, stops] != np.r_[starts, len(points)])]
-            other = ", or --select the part that is written" * is_long
+            other = ", or --select the part that is written" * (is_long or bool(stored.absence))
             raise DataError(
                 f"{header.name}: {unwritten:,} of {len(points):,} time points are unwritten, the first being {first}"
-                f"{_restore_or_give(written.lost)} {_FILL}"
+                f"{_restore_or_give(written.lost, stored.absence)} {_FILL_PLANES if stored.absence else _FILL}"
                 + (other if cannot_skip else ", or --unwritten skip to leave them out")
             )
         lengths = np.diff(np.column_stack([starts, stops]).ravel(), prepend=0, append=len(points))
@@ -72,10 +73,12 @@ def _stretches(stored: StoredChunks, axis: int, positions: Indices, points: rang
     return starts, stops
 
 
-def _restore_or_give(lost: Box | None) -> str:
+def _restore_or_give(lost: Box | None, absence: str | None) -> str:
     if lost is None:
         return ". Give"
     place = ", ".join(f"{part.start}:{part.stop}" for part in lost)
+    if absence:
+        return f": the plane at [{place}] {absence}. Give"
     return f": the chunk at [{place}] is absent, though those around it hold data. Restore it, or give"
 
 

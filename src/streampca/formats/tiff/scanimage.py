@@ -1,0 +1,232 @@
+"""ScanImage's acquisitions: which files continue one another, and which volumes they hold."""
+
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from streampca.errors import DataError, InputNotFoundError
+from streampca.formats.geometry import spaced
+from streampca.formats.stacks import CONTINUED, NoVolumeError
+from streampca.formats.stored_chunks import Indices
+from streampca.formats.tiff.assembled import Assembled, PageTable, contradiction, empty_table
+from streampca.formats.tiff.pages import Tiff, array_of
+from streampca.formats.tiff.scanimage_settings import Scan, find_scan, header_texts, region_rows
+from streampca.formats.tiff.series import page_series, parsed
+
+_NUMBERED = re.compile(r"(.*\d_)(\d+)(\.\w+)", re.DOTALL)  # the acquisition's number, then the file's
+_IN_ACQUISITION, _IN_LOOP, _ACQUISITION = (
+    re.compile(rf'\b(?:{names})"?\s*[=:]\s*(\d+)', re.IGNORECASE)
+    for names in ("frameNumberAcquisition", "frameNumbers?|Frame Number|Frame Tag", "acquisitionNumbers?")
+)
+_REGION = "roi"
+_MOST_CHANNELS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One file of an acquisition."""
+
+    pages: Tiff
+    scan: Scan
+    frames: Indices
+    """The place of each of its saved frames in the acquisition, rising, from 0."""
+    acquisition: int | None
+    regions: list[range]
+
+    @property
+    def location(self) -> str:
+        return self.pages.location
+
+    @property
+    def datasets(self) -> list[str]:
+        return [f"{_REGION}{number}" for number in range(len(self.regions))]
+
+
+def find_part(name: str, tiff: Any) -> Part | None:
+    """None unless the open file is as ScanImage wrote it."""
+    first = tiff.pages.first
+    if tiff.is_imagej or '"axes"' in (first.shaped_description or ""):
+        return None
+    settings, regions = header_texts(tiff)
+    if (scan := find_scan(name, settings)) is None:
+        return None
+    pages = array_of(name, page_series(name, tiff))
+    scan = replace(scan, channels=_channels(name, tiff, scan.channels))
+    frames = _frames(name, tiff, scan)
+    is_split = re.search(r'mroiEnable"?\s*[=:]\s*(1|true)', settings)
+    rows = region_rows(regions, first.imagelength) if is_split else []
+    return Part(pages, scan, frames, _counter(_ACQUISITION, first.description), rows)
+
+
+def _counter(pattern: re.Pattern[str], description: str) -> int | None:
+    return int(found[1]) if (found := pattern.search(description)) else None
+
+
+def _channels(name: str, tiff: Any, said: int) -> int:
+    """How many pages in a row have one frame number. Real files may have more than their settings say."""
+    numbers = (_counter(_IN_ACQUISITION, tiff.pages.get(n).description) for n in range(len(tiff.pages)))
+    first = next(numbers)
+    others = enumerate(itertools.islice(numbers, _MOST_CHANNELS if first else 0), 1)
+    count = next((position for position, number in others if number and number != first), said)
+    if count < said:
+        raise contradiction(name, f"its settings list {said} saved channels, but its frame numbers show {count}")
+    return count
+
+
+def _frames(name: str, tiff: Any, scan: Scan) -> Indices:
+    """Where the file's frames lie in their acquisition, by the counter in each page's description."""
+    count, first = len(tiff.pages) // scan.channels, tiff.pages.first.description
+    pattern = _IN_ACQUISITION if _IN_ACQUISITION.search(first) else _IN_LOOP
+
+    def counters(frames: Sequence[int]) -> Indices:
+        return np.array([_counter(pattern, tiff.pages.get(n * scan.channels).description) or 0 for n in frames])
+
+    if not count:
+        return np.arange(0)
+    start, second, last = counters([0, min(1, count - 1), count - 1]).tolist()
+    step, frames = second - start or scan.averaged, np.arange(count)
+    # The same counter throughout was copied from one page. Only an uneven one needs every page read.
+    if (min(start, second, last) > 0 and last - start != (second - start) * (count - 1)) or step < 0:
+        frames, step = _uneven_frames(name, counters(range(count)), scan)
+    counted = max(0, start - 1) // step
+    numbered = _NUMBERED.fullmatch(os.path.basename(name))
+    if scan.frames_per_file == math.inf and pattern is _IN_LOOP:  # this counter runs on through a loop
+        return frames
+    if scan.frames_per_file not in (None, math.inf) and numbered and (pattern is _IN_LOOP or not counted):
+        return frames + max(0, int(numbered[2]) - 1) * _frames_in_each_file(name, scan)
+    return frames + counted
+
+
+def _uneven_frames(name: str, counters: Indices, scan: Scan) -> tuple[Indices, int]:
+    """Places from 0, and the counter's step. It skips dropped frames, and starts again with each repeat of a loop."""
+    steps = np.diff(counters)
+    step = int(steps[steps > 0].min(initial=counters.max()))
+    if not steps.all() or (steps[steps > 0] % step).any():
+        raise contradiction(name, f"the frame numbers of its pages do not suit {scan.channels} saved channels")
+    places, end = [], 0
+    before = (counters[0] - 1) // step
+    for repeat in np.split((counters - 1) // step, np.flatnonzero(steps < 0) + 1):
+        places.append(end + repeat)
+        end = -(-(int(places[-1][-1]) + 1) // scan.cycle) * scan.cycle
+    return np.concatenate(places) - before, step
+
+
+def _frames_in_each_file(name: str, scan: Scan) -> int:
+    """Of all but the last file of an acquisition. The setting may count frames before they are averaged."""
+    if scan.averaged > 1 and (previous := previous_file(name)) and os.path.exists(previous):
+        with parsed(previous, previous) as tiff:
+            return len(tiff.pages) // scan.channels
+    return int(scan.frames_per_file or 0)
+
+
+def previous_file(path: str) -> str | None:
+    """The file that comes before this one in its acquisition, by their names."""
+    folder, name = os.path.split(path)
+    if not (numbered := _NUMBERED.fullmatch(name)) or int(numbered[2]) < 2:
+        return None
+    return os.path.join(folder, f"{numbered[1]}{int(numbered[2]) - 1:0{len(numbered[2])}}{numbered[3]}")
+
+
+def _continues(part: Part, before: Part) -> bool:
+    if not (len(part.frames) and len(before.frames)) or part.frames[0] <= before.frames[-1]:
+        return False
+    if (part.scan, part.acquisition) != (before.scan, before.acquisition):
+        return False
+    if (previous := previous_file(part.location)) and _NUMBERED.fullmatch(os.path.basename(before.location)):
+        return previous == before.location
+    return bool(part.frames[0] == before.frames[-1] + 1)
+
+
+def acquisitions(parts: Sequence[Part]) -> Iterator[list[Part]]:
+    """The parts in groups of files that continue one another, whatever the order of those that are numbered."""
+    by_location = {part.location: part for part in parts}
+    following: dict[Part, Part] = {}
+    for position, part in enumerate(parts):
+        before = by_location.get(previous_file(part.location) or "", parts[position - 1])
+        if before not in following and _continues(part, before):
+            following[before] = part
+    later = set(following.values())
+    for part in (part for part in parts if part not in later):
+        group = [part]
+        while group[-1] in following:
+            group.append(following[group[-1]])
+        yield group
+
+
+def open_acquisition(parts: Sequence[Part], dataset: str | None) -> Assembled:
+    """The whole volumes in consecutive files. If they are `CONTINUED`, also one that began in the files before."""
+    first, scan, words = parts[0], parts[0].scan, (dataset or "").split()
+    region = next((word for word in words if word in first.datasets), None)
+    if not region and any(word.startswith(_REGION) for word in words):
+        choices = f"choose among {', '.join(first.datasets)}" if first.datasets else "leave out `dataset`"
+        raise DataError(f"{first.pages.header.name} has no region {dataset!r}: {choices}")
+    name = first.pages.header.name + f" to {parts[-1].pages.header.name}" * (len(parts) > 1)
+    name += f":{region}" if region else ""
+    start = int(first.frames[0]) if len(first.frames) else 0
+    is_continued = CONTINUED in words and 0 < start % scan.cycle < scan.kept
+    lead = _lead(first, start - start % scan.cycle) if is_continued else []
+    table = _table(name, [*parts, *lead], start - start % scan.cycle if is_continued else start)
+    # A lone frame, or a lone slow stack of one frame a slice, is one time point.
+    is_split = scan.frames_per_file not in (None, math.inf)
+    table = table.squeezed(keep="T" * (is_split or scan.is_fast))
+    known = first.pages.header.geometry
+    steps = {axis: (step, known["units"].get(axis)) for axis, step in known.get("spacing", {}).items()}
+    if scan.frame_seconds and scan.repeats == 1 and (scan.is_fast or scan.slices == 1):
+        steps["time"] = (scan.frame_seconds * scan.cycle, "s")
+    array = Assembled(
+        [part.pages for part in (*parts, *lead)],
+        table,
+        spaced(steps),
+        dataset=" ".join(filter(None, (region, CONTINUED * is_continued))) or None,
+        name=name,
+        absence="was dropped by ScanImage",
+        rows=first.regions[first.datasets.index(region)] if region else None,
+    )
+    array.parts, array.is_time_point = tuple(part.location for part in parts), "T" not in table.axes
+    array.previous_part = previous_file(first.location) if start else None
+    return array
+
+
+def _lead(part: Part, start: int) -> list[Part]:
+    """The files before `part`, back to the one that has the frame `start`."""
+    lead = [part]
+    while lead[-1].frames[0] > start:
+        if (path := previous_file(lead[-1].location)) is None:
+            raise InputNotFoundError(f"{part.location}: the file before it in its acquisition cannot be found")
+        with parsed(path, path) as tiff:
+            before = find_part(path, tiff)
+        if before is None or not _continues(lead[-1], before):
+            raise InputNotFoundError(f"{path} is no longer the file before {lead[-1].location}: restore it")
+        lead.append(before)
+    return lead[1:]
+
+
+def _table(name: str, parts: Sequence[Part], start: int) -> PageTable:
+    """The pages of the volumes that begin at the frame `start` or later, less a last one that was cut short."""
+    scan, frames = parts[0].scan, np.concatenate([part.frames for part in parts])
+    end, slices = int(frames.max(initial=-1)) + 1, scan.slices
+    first, stop = -(-start // scan.cycle), (end + scan.flyback) // scan.cycle
+    if stop == start == 0 and not scan.is_fast and end >= scan.repeats:  # a slow stack that was stopped early
+        stop, slices = 1, end // scan.repeats
+    if stop <= first:
+        raise NoVolumeError(
+            f"{name} holds no whole volume of {scan.slices} slices and {scan.channels} channels: "
+            "give all the files of its acquisition, or wait until they have been written"
+        )
+    table = empty_table(name, "TZC", ((stop - first) * scan.repeats, slices, scan.channels))
+    volume, within = np.divmod(frames, scan.cycle)
+    depth, repeat = np.divmod(within, scan.repeats)
+    kept = (first <= volume) & (volume < stop) & (depth < slices)
+    place = (((volume - first) * scan.repeats + repeat)[kept], depth[kept])
+    table.files[place] = np.repeat(range(len(parts)), [len(part.frames) for part in parts])[kept, None]
+    in_file = np.concatenate([np.arange(len(part.frames)) for part in parts])
+    table.pages[place] = in_file[kept, None] * scan.channels + np.arange(scan.channels)
+    if scan.repeats > 1 and not scan.is_fast:  # as stored: a movie at each depth in turn
+        return PageTable("ZTC", table.files.swapaxes(0, 1), table.pages.swapaxes(0, 1))
+    return table
