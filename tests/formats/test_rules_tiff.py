@@ -204,7 +204,7 @@ def test_a_page_of_another_type_amid_the_rest_is_noticed(tmp_path, dtype):
 def test_a_pyramid_is_its_full_resolution_and_its_levels_are_datasets(tmp_path, ome):
     with tifffile.TiffWriter(path := tmp_path / "a.tif", ome=ome) as tiff:
         tiff.write(MOVIE[..., :6], subifds=1, compression="zlib", metadata={"axes": "TYX"})
-        tiff.write(MOVIE[:, ::2, :6:2], subfiletype=1, photometric="minisblack", compression="zlib")
+        tiff.write(MOVIE[:, ::2, :6:2], subfiletype=1, photometric="minisblack", metadata={"axes": "TYX"})
     np.testing.assert_array_equal(read(opened(path)[0]), MOVIE[..., :6])
     level = pickle.loads(pickle.dumps(opened(path, dataset="0/1")[0]))
     np.testing.assert_array_equal(read(level), MOVIE[:, ::2, :6:2])

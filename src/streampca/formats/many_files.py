@@ -10,6 +10,12 @@ from streampca.formats.catalog import _module, list_arrays, open_path
 from streampca.formats.stacks import Attempt
 
 
+def _joining_module(path: str, raw: str | None) -> ModuleType | None:
+    """The module of the file's format, if that opens several files together and the file is not merely named so."""
+    module = _module(path, raw)
+    return module if hasattr(module, "open_files") and module.has_signature(path) else None
+
+
 def open_paths(
     paths: Sequence[str],
     *,
@@ -27,7 +33,7 @@ def open_paths(
     together: dict[ModuleType, list[str]] = defaultdict(list)
     for path in paths:
         with attempt():
-            if hasattr(module := _module(path, raw), "open_files"):
+            if module := _joining_module(path, raw):
                 together[module].append(path)
             else:
                 arrays[path] = open_path(path, dataset=dataset, raw=raw)
@@ -38,12 +44,12 @@ def open_paths(
 
 def list_paths(paths: Sequence[str], *, raw: str | None = None) -> list[Array]:
     """Every numeric array at `paths`, once."""
-    by_module: dict[ModuleType, list[str]] = defaultdict(list)
+    by_module: dict[ModuleType | None, list[str]] = defaultdict(list)
     for path in paths:
-        by_module[_module(path, raw)].append(path)
+        by_module[_joining_module(path, raw)].append(path)
     arrays: list[Array] = []
     for module, own in by_module.items():
-        if hasattr(module, "list_files"):
+        if module:
             arrays += module.list_files(own)
         else:
             arrays += [array for path in own for array in list_arrays(path, raw=raw)]

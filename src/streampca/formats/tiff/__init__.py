@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from streampca.errors import DataError, UsageError
 from streampca.formats.base import Array
+from streampca.formats.files import opened
 from streampca.formats.stacks import Attempt
 from streampca.formats.tiff.ome import Index, find_index, open_image
 from streampca.formats.tiff.pages import Arranged, Tiff, array_of
@@ -27,6 +28,11 @@ class _Contents:
     names: list[str]
     levels: dict[str, Tiff] = field(default_factory=dict)
     """The lower resolutions, which are read only if they are asked for."""
+
+
+def has_signature(path: str) -> bool:
+    with opened(path, path) as descriptor:
+        return os.pread(descriptor, 2, 0) in (b"II", b"MM")
 
 
 def open_file(path: str, dataset: str | None) -> Array:
@@ -50,8 +56,8 @@ def open_files(
     for index, named in indices.items():
         with attempt():
             for number in _chosen_images(index, named, dataset, apart=apart):
-                opened = open_image(index.images[number], index, named, _dataset(index, number), apart=apart)
-                arrays |= {named.get(path, next(iter(named.values()))): array for path, array in opened.items()}
+                own = open_image(index.images[number], index, named, _dataset(index, number), apart=apart)
+                arrays |= {named.get(path, next(iter(named.values()))): array for path, array in own.items()}
     _check_same_sense(list(arrays.values()))
     return dict(arrays)
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
@@ -10,7 +11,8 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 from numpy.typing import NDArray
 
-from streampca.formats.conventions.decoded import unusable
+from streampca.boxes import Box
+from streampca.formats.conventions.decoded import Scaling, unusable
 
 Floats = NDArray[np.float64]
 
@@ -46,31 +48,25 @@ class Calibration:
     dtype: np.dtype[Any]
     table: NDArray[Any] | None = None
     """What each stored number stands for."""
-    no_data: float | None = None
-    scale: Floats | None = None
-    """With the axes of a page, of length 1 but for the bands."""
-    offset: Floats | None = None
+    scaling: Scaling | None = None
+    """Its scale and offset have the axes of a page."""
 
-    def apply(self, values: NDArray[Any], part: tuple[slice, ...]) -> None:
+    def apply(self, values: NDArray[Any], part: Box) -> None:
         """Decode in place `values`, whose last axes are this `part` of a page."""
-        if self.dtype == np.int16:  # cast, a number is right but for its highest bit
-            values ^= np.int16(-32768)
-        if self.table is not None:
+        if self.scaling:
+            self.scaling.apply(values, part)
+        elif self.table is not None:
             values[...] = self.table[values.astype(np.intp)]
-        if self.no_data is not None:
-            np.copyto(values, np.nan, where=values == self.no_data)
-        if self.scale is not None and self.offset is not None:
-            bands = tuple(side if size > 1 else slice(None) for side, size in zip(part, self.scale.shape, strict=True))
-            values *= self.scale[bands]
-            values += self.offset[bands]
+        else:  # cast to int16, ImageJ's shifted numbers are right but for their highest bit
+            values ^= np.int16(-32768)
 
 
 def calibration_tags(page: Any) -> tuple[str | None, tuple[tuple[str, int, str], ...]]:
     """GDAL's no-data value, and the (role, band, value) of each of its scales and offsets."""
-    try:
-        items = list(ElementTree.fromstring(page.tags.valueof(_GDAL_METADATA) or "<a/>").iter("Item"))
-    except ElementTree.ParseError:  # GDAL, too, reads on without it
-        items = []
+    items: list[ElementTree.Element] = []
+    if text := page.tags.valueof(_GDAL_METADATA):
+        with suppress(ElementTree.ParseError):  # GDAL, too, reads on without it
+            items += ElementTree.fromstring(text).iter("Item")
     scaling = (item for item in items if item.get("role") in ("scale", "offset") and "sample" in item.attrib)
     found = tuple((item.attrib["role"], int(item.attrib["sample"]), item.text or "") for item in scaling)
     return page.tags.valueof(_GDAL_NODATA), found
@@ -99,7 +95,7 @@ def find_calibration(name: str, page: Any, plane_shape: tuple[int, ...]) -> Cali
         return _imagej(name, page, tiff.imagej_metadata)
     if page.index == 0 and tiff.is_mdgel:
         return _md_gel(page, tiff.mdgel_metadata)
-    return _gdal(name, page, plane_shape)
+    return _gdal(name, page, plane_shape) if _GDAL_NODATA in page.tags or _GDAL_METADATA in page.tags else None
 
 
 def _number(name: str, what: str, text: object) -> float:
@@ -149,8 +145,9 @@ def _md_gel(page: Any, said: Mapping[str, Any]) -> Calibration | None:
 
 
 def _gdal(name: str, page: Any, plane_shape: tuple[int, ...]) -> Calibration | None:
-    no_data, terms = no_data_of(name, page), {"scale": [1.0] * page.samplesperpixel}
-    terms["offset"] = [0.0] * page.samplesperpixel
+    no_data = no_data_of(name, page)
+    missing = () if no_data is None or np.isnan(no_data) else (no_data,)
+    terms = {"scale": [1.0] * page.samplesperpixel, "offset": [0.0] * page.samplesperpixel}
     for role, band, text in calibration_tags(page)[1]:
         if 0 <= band < page.samplesperpixel:
             terms[role][band] = _number(name, role, text)
@@ -162,7 +159,9 @@ def _gdal(name: str, page: Any, plane_shape: tuple[int, ...]) -> Calibration | N
             long_axes = [axis for axis, size in enumerate(plane_shape) if size > 1]
             shape[long_axes[0 if page.shaped[0] > 1 else -1]] = page.samplesperpixel
         scale, offset = (np.reshape(terms[role], shape) for role in ("scale", "offset"))
-        return Calibration(np.dtype(np.float64), None, no_data, scale, offset)
-    if no_data is None or np.isnan(no_data):
+        scaling = Scaling(np.dtype(np.float64), missing=missing, scale=scale, offset=offset)
+    elif missing:
+        scaling = Scaling(np.result_type(page.dtype, np.float32), missing=missing)
+    else:
         return None
-    return Calibration(np.result_type(page.dtype, np.float32), no_data=no_data)
+    return Calibration(scaling.dtype, scaling=scaling)

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.boxes import Box, Grid, Shape, grow, whole, within
+from streampca.boxes import Box, Grid, Shape, whole, within
 from streampca.formats import flat
+from streampca.formats.conventions.decoded import cache_tiles
 from streampca.formats.files import explained, opened
 from streampca.formats.plain import InFile, Layout
 from streampca.formats.stacks import Paged
@@ -28,7 +29,7 @@ Targets = Iterable[tuple[int, NDArray[Any]]]
 _AXIS_NAMES = {"T": "time", "Z": "z", "C": "c", "S": "c", "Y": "y", "X": "x"}
 _SECONDS_A_BYTE = {"NONE": 0.3e-9, "PACKBITS": 0.7e-9, "ZSTD": 1.5e-9, "LZW": 9e-9, "LZMA": 30e-9}
 _SECONDS_A_CALL = 1e-5
-_CALIBRATED_AT_ONCE = 1 << 15  # values
+_CALIBRATING_BYTES = 1 << 20
 
 
 class Arranged(InFile, Paged):
@@ -71,7 +72,7 @@ class Tiff(Arranged):
         if self._calibration:
             header, dtype = self.header, self._calibration.dtype
             cost = header.read_cost * header.dtype.itemsize / dtype.itemsize + 0.4e-9
-            memory = header.read_memory + 16 * _CALIBRATED_AT_ONCE
+            memory = header.read_memory + _CALIBRATING_BYTES
             self.header = replace(header, dtype=dtype, read_cost=cost, read_memory=memory)
 
     def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
@@ -94,9 +95,8 @@ class Tiff(Arranged):
     def _calibrate(self, values: NDArray[Any], box: Box) -> None:
         if self._calibration:
             rank = len(self.header.shape) - len(self.page_shape)
-            tile = grow((1,) * values.ndim, values.shape, range(values.ndim), _CALIBRATED_AT_ONCE)
-            for part in Grid(box, tile, tuple(-side.start for side in box)):
-                self._calibration.apply(values[within(part, box)], part[-rank:])
+            for part, tile in cache_tiles(box, values, tuple(range(values.ndim))):
+                self._calibration.apply(tile, part[-rank:])
 
 
 class Uncompressed(Tiff):

@@ -19,7 +19,7 @@ from streampca.formats.tiff.pages import Tiff, array_of
 from streampca.formats.tiff.scanimage_settings import Scan, find_scan, header_texts, region_rows
 from streampca.formats.tiff.series import page_series, parsed
 
-_NUMBERED = re.compile(r"(.*\d_)(\d+)(\.\w+)", re.DOTALL)  # the acquisition's number, then the file's
+_NUMBERED = re.compile(r"(.*\d{3}_)(\d{3,})(\.\w+)", re.DOTALL)  # the acquisition's number, then the file's
 _IN_ACQUISITION, _IN_LOOP, _ACQUISITION = (
     re.compile(rf'\b(?:{names})"?\s*[=:]\s*(\d+)', re.IGNORECASE)
     for names in ("frameNumberAcquisition", "frameNumbers?|Frame Number|Frame Tag", "acquisitionNumbers?")
@@ -96,7 +96,8 @@ def _frames(name: str, tiff: Any, scan: Scan) -> Indices:
         frames, step = _uneven_frames(name, counters(range(count)), scan)
     counted = max(0, start - 1) // step
     numbered = _NUMBERED.fullmatch(os.path.basename(name))
-    if scan.frames_per_file == math.inf and pattern is _IN_LOOP:  # this counter runs on through a loop
+    is_first = scan.frames_per_file == math.inf or (numbered and int(numbered[2]) == 1)
+    if is_first and pattern is _IN_LOOP:  # this counter runs on through a loop
         return frames
     if scan.frames_per_file not in (None, math.inf) and numbered and (pattern is _IN_LOOP or not counted):
         return frames + max(0, int(numbered[2]) - 1) * _frames_in_each_file(name, scan)

@@ -81,7 +81,8 @@ def header_texts(tiff: Any) -> tuple[str, str]:
 
 def find_scan(name: str, text: str) -> Scan | None:
     """None unless `text` has ScanImage's settings."""
-    said = _Settings(text)
+    if not (said := _Settings(text)).values:
+        return None
     channels = (
         len(said.numbers("hChannels.channelSave", "channelsSave"))
         or said.count("acq.numberOfChannelsSave")
@@ -120,14 +121,15 @@ def _volume(name: str, said: _Settings) -> tuple[int, int, int, bool]:
     frames = said.count("hStackManager.framesPerSlice", "acqNumFrames", "acq.numberOfFrames") or 1
     slices, mode = slices or 1, said.text("hStackManager.stackMode")
     is_fast = mode == "fast" if mode else bool(said.count("hFastZ.enable", "fastZEnable"))
+    kept, cycle = (said.count(f"hStackManager.numFramesPerVolume{ending}") for ending in ("", "WithFlyback"))
     if not is_fast or said.count("hStackManager.slowStackWithFastZ"):
-        return slices, frames, 0, False
+        return slices, frames, max(0, cycle - kept) if kept else 0, False
     if (kind := said.text("fastZImageType")) not in ("", "XY-Z"):
         raise contradiction(name, f"its frames are ScanImage's {kind} sections, which streampca cannot arrange")
     discards = said.number("hFastZ.discardFlybackFrames", "fastZDiscardFlybackFrames") != 0
     flyback = said.count("hFastZ.numDiscardFlybackFrames", "fastZNumDiscardFrames") * discards
-    if kept := said.count("hStackManager.numFramesPerVolume"):
-        flyback = (said.count("hStackManager.numFramesPerVolumeWithFlyback") or kept + flyback) - kept
+    if kept:
+        flyback = cycle - kept if cycle else flyback
     elif cycle := said.count("hFastZ.numFramesPerVolume"):  # before 2019, this counts the flyback too
         kept = cycle - flyback
     # Where the count of frames in a volume is given, it overrules settings that a fast scan ignores.
