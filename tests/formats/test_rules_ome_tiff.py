@@ -104,6 +104,14 @@ def test_a_renamed_file_without_a_uuid_of_its_own_keeps_its_axes(tmp_path):
     np.testing.assert_array_equal(read(opened(path)[0])[1:], IMAGE[1:])
 
 
+@pytest.mark.parametrize("file_of", [split_inside_a_volume, lambda *_: "a.ome.tif"])
+def test_time_points_that_micro_manager_lists_beyond_its_count_are_read(tmp_path, file_of):
+    ome_set(tmp_path, [IMAGE], file_of, extratags=[(51123, "s", 0, '{"Frame": 0}', False)])
+    for path in tmp_path.iterdir():
+        tifffile.tiffcomment(path, tifffile.tiffcomment(path).replace('SizeT="6"', 'SizeT="4"'))
+    np.testing.assert_array_equal(read(opened(tmp_path / "*.tif")[0]), IMAGE)
+
+
 def test_a_missing_file_is_named_unless_it_is_not_selected(tmp_path):
     ome_set(tmp_path, [IMAGE], by_channel)
     (tmp_path / "m_Ch2_000003.ome.tif").unlink()

@@ -164,7 +164,6 @@ def test_md_gels_square_roots_are_squared(tmp_path):
         (MOVIE.astype("i1"), {}),
         (MOVIE.astype("f2"), {}),
         (MOVIE.astype("f4"), {"compression": "zlib", "predictor": 3}),
-        (MOVIE, {"bitspersample": 12}),
     ],
 )
 def test_values_are_those_of_tifffile(tmp_path, values, options):

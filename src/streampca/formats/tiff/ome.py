@@ -65,7 +65,8 @@ def find_index(path: str, tiff: Any) -> Index | None:
             raise contradiction(path, f"what its pages are is said in {holder}, which is missing; restore it")
         root = _xml(holder, _text_of(holder))
     elif len(references := _references(root)) <= 1:  # it means itself, whatever it has been renamed to
-        if tiff.series[0].kind in ("ome", "shaped"):
+        is_longer = (_times_listed(each) > int(each.attrib["SizeT"]) for each in root.iterfind("{*}Image/{*}Pixels"))
+        if not (tiff.pages.first.is_micromanager and any(is_longer)) and tiff.series[0].kind in ("ome", "shaped"):
             return None
         own |= {uuid: path for uuid, _ in references}
     elements = root.findall("{*}Image")
@@ -111,6 +112,7 @@ def _image(
     channel, axes = pixels.find("{*}Channel"), pixels.attrib["DimensionOrder"][:1:-1]
     sizes = {letter: int(pixels.attrib[f"Size{letter}"]) for letter in "XYZCT"}
     sizes["C"] = max(1, sizes["C"] // int(1 if channel is None else channel.get("SamplesPerPixel", 1)))
+    sizes["T"] = max(sizes["T"], _times_listed(pixels))
     table = empty_table(holder, axes, [sizes[letter] for letter in axes])
     files, pages, numbers, uuids = table.files.ravel(), table.pages.ravel(), dict[str, int](), {}
     entries = pixels.findall("{*}TiffData") or [ElementTree.Element("TiffData")] * (count == 1)
@@ -131,6 +133,11 @@ def _image(
         pages[start : start + length] = range(page, page + length)
     name, plane = element.get("Name", ""), (sizes["Y"], sizes["X"])
     return Image(name, tuple(numbers), _with_modulo(root, element, table), pixels_geometry(pixels), plane, uuids)
+
+
+def _times_listed(pixels: ElementTree.Element) -> int:
+    """Micro-Manager's SizeT may be less than the time points that it wrote."""
+    return 1 + max((int(entry.get("FirstT", 0)) for entry in pixels.iterfind("{*}TiffData")), default=0)
 
 
 def _page_count(path: str) -> int:
