@@ -29,7 +29,8 @@ def assert_as_nibabel(image):
 
 
 @pytest.mark.parametrize(
-    "name", ["functional.nii", "example4d.nii.gz", "example_nifti2.nii.gz", "row_major.dconn.nii", "test.mgz"]
+    "name",
+    ["functional.nii", "example4d.nii.gz", "example_nifti2.nii.gz", "row_major.dconn.nii", "test.mgz", "minc2_4d.mnc"],
 )
 def test_an_image_reads_as_its_path(name):
     assert_alike(assert_as_nibabel(nib.load(SAMPLES / name)), opened(SAMPLES / name))
@@ -61,6 +62,11 @@ def test_minc_is_scaled_and_has_its_own_order_of_axes(name):
     header = assert_as_nibabel(image := nib.load(SAMPLES / name)).header
     assert (header.axes, header.time) == ((("time", "z", "y", "x"), 0) if "4d" in name else (("z", "y", "x"), None))
     np.testing.assert_allclose(np.array(header.geometry["affine"]) @ [1, 2, 3, 1], image.affine @ [3, 2, 1, 1])
+
+
+def test_both_versions_of_minc_give_the_same_times():
+    first, second = (formats.wrap(nib.load(SAMPLES / f"minc{version}_4d.mnc")).coordinate(0) for version in (1, 2))
+    assert (first.values.tolist(), first.attrs) == (second.values.tolist(), second.attrs)
 
 
 def test_afni_has_a_factor_for_each_volume_and_says_whether_they_are_in_time():

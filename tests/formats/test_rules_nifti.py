@@ -162,7 +162,7 @@ def test_the_remedies_for_colours_and_complex_numbers_work(write):
         ({"datatype": 1}, "holds one bit"),
         ({"datatype": 1536}, "holds 128-bit floats"),
         ({"dim": [4, 4, 5, 3, -25536, 1, 1, 1]}, "has the shape .* NIfTI-2"),
-        ({"magic": b"ni1", "vox_offset": 0}, "is a header whose values are in another file"),
+        ({"magic": b"ni1", "vox_offset": 0}, "is .*nib-convert"),
         ({"dim": [4, 4, 5, 3, 0, 1, 1, 1]}, "has the shape .* its writer stops"),
         ({"magic": b""}, "is not a NIfTI file"),
     ],

@@ -51,7 +51,9 @@ def label(matrix: Array, xml: bytes) -> Array:
     with explained(name, ElementTree.ParseError, KeyError, ValueError):
         root = ElementTree.fromstring(xml)
         if float(root.attrib["Version"]) < 2:
-            raise DataError(f"{name} is CIFTI-1: convert it with `wb_command -file-convert -cifti-version-convert`")
+            raise DataError(
+                f"{name} is CIFTI-1: convert it with `wb_command -file-convert -cifti-version-convert IN 2 OUT`"
+            )
         by_axis = {
             int(axis): mapping
             for mapping in root.iter("MatrixIndicesMap")

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from streampca.boxes import Box
 from streampca.errors import DataError
-from streampca.formats import cifti, memory, mgh, nifti
+from streampca.formats import catalog, cifti, memory, mgh, nifti
 from streampca.formats.base import Array, reaches_end
 from streampca.formats.files import explained
 from streampca.formats.geometry import WORLD_AXES, Geometry, placed, spaced
@@ -42,6 +42,8 @@ _MINC_AXES = {"xspace": "x", "yspace": "y", "zspace": "z"}
 def wrap(image: Any) -> Array:
     if not hasattr(image, "dataobj"):
         raise DataError(f"a {type(image).__name__} is not an image with one array: pass its values as a NumPy array")
+    if isinstance(image, nibabel.Minc2Image) and image.get_filename():
+        return catalog.open_path(image.get_filename())
     values, header = _values(image), image.header
     shape = values.header.shape
     if isinstance(image, nibabel.Cifti2Image):
@@ -49,7 +51,7 @@ def wrap(image: Any) -> Array:
     if isinstance(header, nibabel.Nifti1Header):
         return nifti.label(values, header, _nifti_geometry(image, nifti.geometry_of(header, shape)))
     if isinstance(header, MincHeader):
-        return _label(values, *_minc_axes(image))
+        return _label_minc(values, image)
     geometry = mgh.geometry_of(image.affine, header)
     if isinstance(image, nibabel.MGHImage) and len(shape) > 3:
         times = mgh.frame_times(header["tr"], shape[3])
@@ -62,9 +64,10 @@ def wrap(image: Any) -> Array:
     return _label(values, volume_facts(shape, geometry, fourth)["axes"], geometry)
 
 
-def _label(values: Array, axes: tuple[str | None, ...], geometry: Geometry) -> Array:
+def _label(values: Array, axes: tuple[str | None, ...], geometry: Geometry, start: float = 0.0) -> Array:
+    """`values` with these axes, and with even steps from `start` along one that is not in space."""
     header = replace(values.header, axes=axes, geometry=geometry)
-    steps = {axis: found for axis in range(len(axes)) if (found := even_steps(header, axis))}
+    steps = {axis: found for axis in range(len(axes)) if (found := even_steps(header, axis, start))}
     return Labelled(values, axes, steps, geometry)
 
 
@@ -91,10 +94,10 @@ def _fourth_axis(header: Any) -> tuple[str | None, str | None]:
     return "time", None
 
 
-def _minc_axes(image: Any) -> tuple[tuple[str | None, ...], Geometry]:
-    """The names of the axes, which MINC stores in any order, and their geometry."""
+def _label_minc(values: Array, image: Any) -> Array:
+    """`values` with the names of their axes, which MINC stores in any order, and their geometry."""
     if not isinstance(image.dataobj, MincImageArrayProxy):
-        return (None,) * image.ndim, {}  # the names stayed with the file
+        return values  # the names stayed with the file
     file: Any = image.dataobj.minc_file  # nibabel has no public way to the names and the units
     axes = tuple(_MINC_AXES.get(name, name) for name in file._dim_names)
     steps = {}
@@ -103,7 +106,9 @@ def _minc_axes(image: Any) -> tuple[tuple[str | None, ...], Geometry]:
         unit = unit.decode("latin-1") if isinstance(unit, bytes) else str(unit)
         steps[axis] = (None if step is None else abs(step), unit or None)
     stored = [axis for axis in axes if axis in WORLD_AXES]
-    return axes, spaced(steps) | in_scanner(image.affine[:, [*map(stored.index, WORLD_AXES), 3]])
+    geometry = spaced(steps) | in_scanner(image.affine[:, [*map(stored.index, WORLD_AXES), 3]])
+    start = getattr(file._dims[axes.index("time")], "start", 0.0) if "time" in axes else 0.0
+    return _label(values, axes, geometry, float(start))
 
 
 def _values(image: Any) -> Array:
