@@ -12,8 +12,13 @@ make_venv() {
     python=${PYTHON:-python3}
     "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
         fail "this needs Python 3.11 or later: install it as python3, or name it in PYTHON"
-    "$python" -m venv "$venv" ||
+    "$python" -m venv "$@" "$venv" ||
         fail "cannot make $venv: check that the folder is writable and, on Debian or Ubuntu, install python3-venv"
+}
+
+install_extra() {
+    "$venv/bin/python" -m pip --version >/dev/null 2>&1 || make_venv
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable ".[$1]"
 }
 
 # use_venv EXTRA: make .venv if need be, install the package in it with that extra, and put it first on the PATH.
@@ -23,9 +28,13 @@ use_venv() {
     receipt=$venv/installed-$1
     if [ ! -x "$venv/bin/python" ] || [ "$(cat "$receipt" 2>/dev/null)" != "$wanted" ]; then
         echo "Installing streampca[$1] into $venv" >&2
-        "$venv/bin/python" -m pip --version >/dev/null 2>&1 || make_venv
-        (cd "$root" && "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable ".[$1]" >&2)
+        (cd "$root" && install_extra "$1" >&2)
         printf '%s\n' "$wanted" >"$receipt"
     fi
     PATH=$venv/bin:$PATH
+}
+
+run_tests() {
+    cd "$root"
+    exec python -m pytest --numprocesses auto --maxprocesses 8 "$@"
 }

@@ -195,13 +195,14 @@ def test_the_users_matplotlib_settings_neither_matter_nor_change(job, tmp_path):
     assert (tmp_path / "plain.png").read_bytes() == (tmp_path / "styled.png").read_bytes()
 
 
-def test_a_report_chooses_no_backend(job, tmp_path):
+def test_a_report_chooses_no_backend(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "template")
     script = (
         "import sys, streampca, matplotlib; streampca.report(*sys.argv[1:]); "
-        "print(matplotlib.get_backend(auto_select=False), 'matplotlib.pyplot' in sys.modules)"
+        "print(matplotlib.get_backend(), 'matplotlib.pyplot' in sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", script, job[1], tmp_path / "a.pdf"], capture_output=True, text=True)
-    assert done.stdout.split() == ["None", "False"], done.stderr
+    assert done.stdout.split() == ["template", "False"], done.stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
