@@ -42,8 +42,8 @@ _MINC_AXES = {"xspace": "x", "yspace": "y", "zspace": "z"}
 def wrap(image: Any) -> Array:
     if not hasattr(image, "dataobj"):
         raise DataError(f"a {type(image).__name__} is not an image with one array: pass its values as a NumPy array")
-    if isinstance(image, nibabel.Minc2Image) and image.get_filename():
-        return catalog.open_path(image.get_filename())
+    if isinstance(image, nibabel.Minc2Image) and (path := image.get_filename()):
+        return catalog.open_path(path)
     values, header = _values(image), image.header
     shape = values.header.shape
     if isinstance(image, nibabel.Cifti2Image):
