@@ -1,5 +1,6 @@
 """netCDF's rules for missing values, held against the netCDF4 library."""
 
+import os
 import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,6 @@ from chunked import assert_reads, read, values
 import streampca
 from streampca import formats
 from streampca.errors import DataError
-from streampca.formats import netcdf_live
 
 SHAPE = (12, 4, 5)
 TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"]
@@ -122,6 +122,13 @@ def test_a_gap_deep_in_large_integers_is_met_when_it_is_read(path):
     with pytest.raises(DataError, match=r"fill value.* at \[17, 3, 4\]: give --missing"):
         read(array)
     assert_reads(array.with_gaps(), library(path))
+    for data in (path, streampca.open(path)):
+        pca = streampca.PCA(2).fit(streampca.open(data, missing="drop-samples"))
+        np.testing.assert_allclose(pca.mean_, np.delete(stored, 17, axis=0).mean(axis=0).ravel(), rtol=1e-6)
+    pca.save(f"{path}.zarr")
+    os.utime(path, (0, 0))
+    streampca.update(f"{path}.zarr", path)  # known by its values, which takes the same type
+    assert streampca.load(f"{path}.zarr").n_samples_seen_ == 39
 
 
 def test_series_that_are_missing_throughout_large_integers_are_masked(path):
@@ -202,7 +209,7 @@ def test_the_librarys_objects_read_as_the_path_does(path, tmp_path, how):
             write(str(tmp_path / "new.nc"), values(SHAPE, "i2"))
             (tmp_path / "new.nc").replace(path)
         for data in (file["v"], file):
-            array = netcdf_live.wrap(data)
+            array = formats.wrap(data)
             assert (array.header.dtype, array.header.axes) == (by_path.header.dtype, by_path.header.axes)
             assert array.header.location == (path if how == "reading" else None)
             assert_reads(pickle.loads(pickle.dumps(array)), expected)
@@ -211,7 +218,7 @@ def test_the_librarys_objects_read_as_the_path_does(path, tmp_path, how):
         variable = file["v"]
         assert variable.mask and variable.scale
     with pytest.raises(DataError, match="closed"):
-        netcdf_live.wrap(variable)
+        formats.wrap(variable)
 
 
 def test_a_variable_with_the_name_of_a_dimension(path):
@@ -219,7 +226,7 @@ def test_a_variable_with_the_name_of_a_dimension(path):
         create(file, "f4")
         file.createVariable("x", "f4", ("time", "y"))[:] = values(SHAPE[:2])
     with netCDF4.Dataset(path) as file:
-        assert_reads(netcdf_live.wrap(file["x"]), values(SHAPE[:2]))
+        assert_reads(formats.wrap(file["x"]), values(SHAPE[:2]))
 
 
 def test_h5netcdfs_objects_read_as_the_path_does(path):
@@ -228,4 +235,4 @@ def test_h5netcdfs_objects_read_as_the_path_does(path):
     expected = library(path)
     with h5netcdf.File(path) as file:
         for data in (file["v"], file):
-            assert_reads(netcdf_live.wrap(data), expected)
+            assert_reads(formats.wrap(data), expected)

@@ -136,3 +136,5 @@ def test_no_file_of_an_image_is_written_over(tmp_path, model):
     (tmp_path / "scores.npy").symlink_to(folder / "m_Ch2_000005.ome.tif")
     with pytest.raises(OutputExistsError, match="is the input"):
         streampca.load(model).transform(first, out=tmp_path / "scores.npy", overwrite=True)
+    with pytest.raises(OutputExistsError, match="is the input"):
+        streampca.export(model, folder / "m_Ch2_000005.ome.tif", overwrite=True)

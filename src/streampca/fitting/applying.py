@@ -200,6 +200,6 @@ def _destination(
         chunks=chunks,
         attrs=attrs,
         overwrite=out.overwrite,
-        inputs=[*matrix.files, *fitted.files, *out.protected],
+        inputs=[*matrix.files, *record.protected_files(fitted, out.path), *out.protected],
     ) as writer:
         yield None, _Writing(writer.write)

@@ -35,7 +35,12 @@ def source_for(data: Any, fitted: Fitted | None, options: Mapping[str, Any] | No
 
 def batches_of(source: Source) -> Iterator[Any]:
     """Less the empty ones, which a filter may well yield."""
-    return (batch for batch in source.batches or () if 0 not in getattr(batch, "shape", ())[:1])
+    return (batch for batch in source.batches or () if not _has_no_rows(batch))
+
+
+def _has_no_rows(batch: object) -> bool:
+    shape = getattr(batch, "shape", None)
+    return isinstance(shape, tuple) and any(isinstance(size, int) and not size for size in shape[:1])  # Dask's is lazy
 
 
 def check_replay(source: Source, fitted: Fitted) -> None:

@@ -17,6 +17,7 @@ from streampca.formats import Array
 from streampca.model import Picks, Segment
 from streampca.model.segment import HASH_VERSION
 from streampca.source.fingerprint import SAMPLES, SCHEMES, opening_of, read_box, sample_boxes
+from streampca.source.inputs import open_paths
 from streampca.source.selection import View, as_range
 
 T = TypeVar("T")
@@ -28,13 +29,16 @@ _SHORT_OPENING = 16
 def array_of(segment: Segment) -> Array:
     """What is now at the place that the segment came from."""
     paths = segment.frames or (segment.location or "",)
-    open_paths = functools.partial(formats.open_paths, paths, dataset=segment.dataset, raw=segment.reading.raw)
+
+    def opened(*, apart: bool) -> tuple[Array, ...]:
+        return open_paths(paths, replace(segment.reading, dataset=segment.dataset, stack=apart))
+
     if segment.frames and segment.reading.stack:
-        return formats.stack(open_paths(apart=True))
-    array = open_paths()[0]
+        return formats.stack(opened(apart=True))
+    array = opened(apart=False)[0]
     if formats.spans_files(array) and not (array.header.location == paths[0] and has_outline(segment, array)):
         with suppress(UsageError):  # the model took this file of an image on its own
-            return open_paths(apart=True)[0]
+            return opened(apart=True)[0]
     return array
 
 

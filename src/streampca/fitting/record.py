@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from streampca.engine.fold import Engine
-from streampca.errors import DataError, InputNotFoundError
+from streampca.errors import DataError, InputNotFoundError, StreamPCAError
 from streampca.fitting.recognition import array_of, fits_in, opening_in
 from streampca.fitting.reused_paths import contested
 from streampca.fitting.totals import totals_of
@@ -120,6 +121,20 @@ def _confirmed(segment: Segment, now: Segment) -> Segment:
 
 def is_gone(location: str) -> bool:
     return not (is_url(location) or os.path.exists(location))
+
+
+def protected_files(fitted: Fitted, out: str | os.PathLike[str]) -> list[str]:
+    """The model's input files, which `out` must not replace.
+
+    The record names only one file of an image that spans several, so if `out` exists, the rest are looked up.
+    """
+    files = fitted.files
+    if os.path.isfile(os.path.expanduser(out)):
+        places = {(each.files, each.dataset): each for each in fitted.inputs if each.files}
+        for segment in (each for each in places.values() if not any(map(is_url, each.files))):
+            with suppress(StreamPCAError):
+                files += array_of(segment).header.members
+    return files
 
 
 def can_reread(fitted: Fitted) -> bool:

@@ -73,6 +73,10 @@ class Array(ABC):
         """
         return
 
+    def with_gaps(self) -> "Array":
+        """The array for a caller that expects missing values. Integers may be searched, and give way to floats."""
+        return self
+
     def stored_chunks(self) -> StoredChunks | None:
         """Which chunks exist. None if all of them do."""
         return None

@@ -42,7 +42,7 @@ _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 def open_path(path: str, *, dataset: str | None = None, raw: str | None = None) -> Array:
     """The array at `path`. Formats that have no use for `dataset` or `raw` ignore them, as a model may replay both."""
-    module = _module(path, raw)
+    module = format_module(path, raw)
     with _unless_misnamed(path):
         array: Array = module.open_file(path, raw if module.__name__.endswith(".raw") else dataset)
     return array
@@ -50,7 +50,7 @@ def open_path(path: str, *, dataset: str | None = None, raw: str | None = None) 
 
 def list_arrays(path: str, *, raw: str | None = None) -> list[Array]:
     """Every numeric array at `path`."""
-    module = _module(path, raw)
+    module = format_module(path, raw)
     with _unless_misnamed(path):
         return list(module.list_arrays(path)) if hasattr(module, "list_arrays") else [open_path(path, raw=raw)]
 
@@ -73,7 +73,7 @@ def _refuse_by_signature(path: str) -> None:
         raise DataError(f"{path} is {kind.name}: {kind.remedy}") from None
 
 
-def _module(path: str, raw: str | None) -> ModuleType:
+def format_module(path: str, raw: str | None) -> ModuleType:
     return importlib.import_module(f"streampca.formats.{_format(path, raw)}")
 
 

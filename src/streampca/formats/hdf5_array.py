@@ -59,14 +59,25 @@ class Hdf5Array(Array):
     def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
         if not out.size:
             return out
-        if self.layout.codecs is None or self.holder is None:
-            load_plugins(self.header.name, self.source_filters)  # again, since this may be another process
-            with self.file.open() as handle:
-                read_through_library(self.header.name, self.layout, self._dataset(handle).__getitem__, box, out)
-            return out
-        with opened(self.holder, self.header.name) as descriptor:
-            assemble(self.header.name, self.layout, self._chunks(descriptor, box), box, out)
+        if self.layout.codecs and self.holder:
+            try:
+                with opened(self.holder, self.header.name) as descriptor:
+                    assemble(self.header.name, self.layout, self._chunks(descriptor, box), box, out)
+                return out
+            except DataError:
+                if not self._may_have_unfiltered_edges():
+                    raise
+        load_plugins(self.header.name, self.source_filters)  # again, since this may be another process
+        with self.file.open() as handle:
+            read_through_library(self.header.name, self.layout, self._dataset(handle).__getitem__, box, out)
         return out
+
+    def _may_have_unfiltered_edges(self) -> bool:
+        """A writer may store the chunks that overhang the shape as they are. Only the library knows whether it has."""
+        if not self.filters or self._index is None:
+            return False
+        _, sizes, skipped = self._index[1].entries.T
+        return bool(((sizes == self.layout.chunk_bytes) & (skipped == 0)).any())
 
     def stored_chunks(self) -> StoredChunks | None:
         layout = self.layout

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from streampca.formats.base import Array
-from streampca.formats.catalog import _module, list_arrays, open_path
+from streampca.formats.catalog import format_module, list_arrays, open_path
 from streampca.formats.stacks import Attempt
 
 
 def _joining_module(path: str, raw: str | None) -> ModuleType | None:
     """The module of the file's format, if that opens several files together and the file is not merely named so."""
-    module = _module(path, raw)
+    module = format_module(path, raw)
     return module if hasattr(module, "open_files") and module.has_signature(path) else None
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from streampca.boxes import whole
 from streampca.engine.budget import Budget
 from streampca.errors import DataError
+from streampca.fitting.record import protected_files
 from streampca.formats import allocate, open_path
 from streampca.formats.export import write_maps
 from streampca.formats.geometry import Geometry
@@ -48,15 +49,15 @@ def export(path: AnyPath | PCA, out: AnyPath, *, overwrite: bool = False, memory
     if isinstance(path, PCA):
         fitted = fitted_of(path)
         _check_components(budget, fitted.nbytes, len(fitted.variances), fitted.features)
-        maps = _components(fitted)
+        maps = _components(fitted, out)
     else:
-        maps = _stored(os.path.expanduser(path), budget)
+        maps = _stored(os.path.expanduser(path), out, budget)
     axes = ["time" if dim == maps.time else dim for dim in maps.dims]
     with replacing(out, overwrite=overwrite, inputs=[*given, *maps.recordings]) as new:
         write_maps(os.fspath(new), maps.values, axes, maps.geometry)
 
 
-def _stored(path: str, budget: Budget) -> _Maps:
+def _stored(path: str, out: AnyPath, budget: Budget) -> _Maps:
     attrs = read_output_attrs(path)
     if attrs and attrs["kind"] == "scores":
         return _scores(path, attrs, budget)
@@ -67,7 +68,7 @@ def _stored(path: str, budget: Budget) -> _Maps:
         )
     stored = Footprint.of(path)
     _check_components(budget, stored.loading_bytes, stored.components, stored.features)
-    return _components(fitted_of(load(path, memory=budget)))
+    return _components(fitted_of(load(path, memory=budget)), out)
 
 
 def _check_components(budget: Budget, model_bytes: int, count: int, features: Features) -> None:
@@ -75,10 +76,10 @@ def _check_components(budget: Budget, model_bytes: int, count: int, features: Fe
     _check_room(budget, model_bytes + unmasking, count, features.size, features.geometry)
 
 
-def _components(fitted: Fitted) -> _Maps:
+def _components(fitted: Fitted, out: AnyPath) -> _Maps:
     features, components = fitted.features, fitted.results.components
     values = features.shaped(components if features.mask is None else components.astype(np.float32))
-    return _Maps(values, features.dims, features.time, features.geometry, fitted.files)
+    return _Maps(values, features.dims, features.time, features.geometry, protected_files(fitted, out))
 
 
 def _scores(path: str, attrs: Any, budget: Budget) -> _Maps:

@@ -6,6 +6,7 @@ from typing import Any
 
 from streampca.engine.budget import Budget
 from streampca.errors import UsageError
+from streampca.fitting.record import protected_files
 from streampca.pca import PCA, fitted_of, load
 from streampca.store.disk import AnyPath, resolve
 from streampca.store.footprint import Footprint
@@ -48,7 +49,7 @@ def report(
     pca = model if isinstance(model, PCA) else load(model, memory=memory)
     fitted = fitted_of(pca)
     source = None if scores is None else open_scores(scores, fitted)
-    with replacing(out, overwrite=overwrite, inputs=[*given, *fitted.files]) as new, report_style():
+    with replacing(out, overwrite=overwrite, inputs=[*given, *protected_files(fitted, out)]) as new, report_style():
         contents = gather(pca, source, title or _title(pca), most)
         if is_page:
             page.write_page(contents, new)

@@ -1,13 +1,12 @@
 """What users give as data, opened as a `Source`."""
 
 import contextlib
+import io
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from streampca import formats
 from streampca.errors import DataError, UsageError
@@ -83,7 +82,7 @@ class Source:
             raise UsageError(
                 "this Source has joined the files of an acquisition: to stack them, give its paths instead"
             )
-        return replace(self, reading=reading)
+        return replace(self, reading=reading, arrays=for_reading(self.arrays, reading))
 
     def run(self, array: Array, frames: Sequence[Array] = ()) -> Run:
         reading = self.reading if self.reading.stack == bool(frames) else replace(self.reading, stack=bool(frames))
@@ -124,7 +123,10 @@ class Source:
         return Source(reading, self.arrays, self.patterns, flat=True)
 
     def of_batch(self, batch: Any) -> "Source":
-        return resolve(batch, self.reading, self.model)
+        source = resolve(batch, self.reading, self.model)
+        if source.batches is not None:
+            raise DataError("a batch is itself an iterator: make it a list of rows, or join them with itertools.chain")
+        return source
 
     def __repr__(self) -> str:
         if self.batches is not None:
@@ -159,7 +161,7 @@ def resolve(data: Any, reading: Reading, model: Features | None = None) -> Sourc
     """`data` as a source that is read by `reading`. A `Source` stays as it is."""
     if isinstance(data, Source):
         return data
-    if isinstance(data, Iterator):
+    if isinstance(data, Iterator) and not isinstance(data, io.IOBase):  # a file iterates over its lines
         return Source(reading, batches=data, model=model)
     if isinstance(data, list | tuple) and data and isinstance(data[0], Source):
         raise UsageError("Sources cannot be joined: open all the inputs in one call, or give each to partial_fit")
@@ -168,7 +170,7 @@ def resolve(data: Any, reading: Reading, model: Features | None = None) -> Sourc
         raise UsageError("no input was given")
     paths = [os.fsdecode(item) for item in items if isinstance(item, str | os.PathLike)]
     if not paths:
-        return Source(reading, tuple(map(formats.wrap, items)), model=model)
+        return Source(reading, for_reading(map(formats.wrap, items), reading), model=model)
     if len(paths) < len(items):
         raise UsageError("give paths or arrays, not a list of both")
     for path in paths:
@@ -178,15 +180,20 @@ def resolve(data: Any, reading: Reading, model: Features | None = None) -> Sourc
 
 def _is_input(item: Any, reading: Reading) -> bool:
     """Whether an item of a list is a whole input, rather than a row."""
+    shape = getattr(item, "shape", None)
     return isinstance(item, str | os.PathLike) or (
-        hasattr(item, "shape") and np.ndim(item) > (0 if reading.stack else 1)
+        isinstance(shape, Sequence) and len(shape) > (0 if reading.stack else 1)
     )
 
 
 def open_paths(paths: Sequence[str], reading: Reading, attempt: Attempt = contextlib.nullcontext) -> tuple[Array, ...]:
-    return tuple(
-        formats.open_paths(paths, dataset=reading.dataset, raw=reading.raw, apart=reading.stack, attempt=attempt)
-    )
+    arrays = formats.open_paths(paths, dataset=reading.dataset, raw=reading.raw, apart=reading.stack, attempt=attempt)
+    return for_reading(arrays, reading)
+
+
+def for_reading(arrays: Iterable[Array], reading: Reading) -> tuple[Array, ...]:
+    """`arrays`, with every missing value as NaN if the options provide for them."""
+    return tuple(arrays if reading.missing == "error" else (array.with_gaps() for array in arrays))
 
 
 def absolute(pattern: str) -> str:

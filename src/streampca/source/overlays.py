@@ -97,6 +97,7 @@ def _array_bytes(option: str, header: formats.Header) -> tuple[int, int]:
 
 def _open(given: Any) -> formats.Array:
     array = formats.open_path(os.path.expanduser(given)) if isinstance(given, str) else formats.wrap(given)
+    array = array.with_gaps()
     header = array.header
     if not header.shape or 0 in header.shape:
         raise DataError(f"{header.name} has the shape {header.shape}: give an array with at least one axis and value")
