@@ -176,3 +176,16 @@ def test_ndtiff_is_arranged_by_its_index(tmp_path):
             file.write(struct.pack("<IiiiiIii", at, *PLANE[::-1], 1, 0, 0, 0, 0))
     (array,) = opened(tmp_path / "*.tif")
     np.testing.assert_array_equal(read(array), IMAGE)
+
+
+def test_time_points_listed_beyond_size_t_are_read_from_one_file_too(tmp_path):
+    ome_set(tmp_path, [image := noise(6, 1, 2)], lambda *_: "a.ome.tif")
+    path = tmp_path / "a.ome.tif"
+    path.write_bytes(path.read_bytes().replace(b'SizeT="6"', b'SizeT="4"'))
+    np.testing.assert_array_equal(read(opened(path)[0]), image[:, 0])
+
+
+def test_a_note_says_when_some_files_gave_the_whole_image(tmp_path):
+    ome_set(tmp_path, [noise(6, 1, 2)], by_channel)
+    assert "whole image, with 6 files not given" in streampca.PCA(1).fit(tmp_path / "*[1-3].ome.tif").summary()
+    assert "not given" not in streampca.PCA(1).fit(tmp_path / "*.ome.tif").summary()

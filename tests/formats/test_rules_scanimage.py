@@ -13,6 +13,7 @@ from streampca.errors import DataError
 VOLUMES = noise(9, 4, 2)  # three slices and a flyback
 FRAMES = VOLUMES.reshape(-1, 2, *PLANE)
 AXES = ("time", "z", "c", "y", "x")
+SLOW = {"hChannels.channelSave": "[1;2]", "hStackManager.numSlices": 4, "hStackManager.framesPerSlice": 9}
 
 
 def assert_is(arrays, values, axes=AXES):
@@ -176,3 +177,59 @@ def test_regions_of_interest_are_datasets_without_the_lines_between(tmp_path):
         assert_is(opened(path, dataset=dataset), VOLUMES[:, :3, :, rows])
     with pytest.raises(DataError, match="roi0, roi1"):
         opened(path, dataset="roi2")
+
+
+def notes(inputs):
+    return [line for line in streampca.PCA(1).fit(inputs).summary().splitlines() if "left out" in line]
+
+
+@pytest.mark.parametrize(("frames", "told"), [(36, ""), (35, ""), (34, "2 frames"), (33, "1 frame")])
+def test_the_frames_of_a_volume_that_was_cut_short_are_counted_in_a_note(tmp_path, frames, told):
+    found = notes(scanimage(tmp_path / "a.tif", FRAMES[:frames], fast_z()))
+    assert [f"a.tif ends inside a volume: {told} left out" in note for note in found] == [True] * bool(told)
+
+
+def test_so_are_those_of_a_slice_and_the_pages_of_a_frame(tmp_path):
+    pages, settings = FRAMES.reshape(-1, *PLANE)[:41], lines(SLOW)
+    in_slice, in_frame = notes(big_scanimage(tmp_path / "a.tif", pages, [""] * 41, settings))
+    assert "ends inside a slice: 2 frames left out" in in_slice
+    assert "lacks a channel: 1 page left out" in in_frame
+
+
+def test_a_share_that_starts_or_ends_inside_a_volume_says_so(tmp_path):
+    split_acquisition(tmp_path, VOLUMES, 13)
+    start, end = notes(tmp_path / "*_00002.tif")
+    assert "starts inside a volume: 2 frames left out. Merging" in start
+    assert "ends inside a volume: 2 frames left out" in end
+    assert not notes(tmp_path / "*.tif")
+
+
+@pytest.mark.parametrize("per_slice", [100, "Inf"])
+def test_a_slow_stack_that_never_left_its_first_slice_is_a_movie(tmp_path, per_slice):
+    path = scanimage(tmp_path / "a.tif", FRAMES, SLOW | {"hStackManager.framesPerSlice": per_slice})
+    assert_is(opened(path), FRAMES, ("time", "c", "y", "x"))
+
+
+@pytest.mark.parametrize("slices", [{"hStackManager.numSlices": 3}, {"hStackManager.zs": "[0 10 20]"}])
+def test_few_settings_on_the_first_page_alone_are_enough(tmp_path, slices):
+    settings = {"hChannels.channelSave": "[1;2]", "hFastZ.enable": 1, "hStackManager.numFramesPerVolumeWithFlyback": 4}
+    text = "frameNumbers = 1\n" + lines(settings | slices)
+    tifffile.imwrite(tmp_path / "a.tif", FRAMES.reshape(-1, *PLANE), description=text, metadata=None)
+    assert_is(opened(tmp_path / "a.tif"), VOLUMES[:, :3])
+
+
+def test_files_whose_counters_start_again_are_placed_by_the_length_of_the_file_before(tmp_path):
+    for number, start in enumerate(range(0, 36, 10), 1):
+        scanimage(tmp_path / f"m_00001_{number:05}.tif", FRAMES[start : start + 10], fast_z(per_file="[]"))
+    assert_is(opened(tmp_path / "*.tif"), VOLUMES[:, :3])
+
+
+@pytest.mark.parametrize("files", [1, 3])
+def test_each_acquisition_starts_at_the_first_slice_though_the_counter_runs_on(tmp_path, files):
+    pages = FRAMES.reshape(3, 12, 2, *PLANE)[:, :11].reshape(files, -1, *PLANE)  # each ends before its last flyback
+    texts = np.reshape(
+        [f"frameNumbers = {n // 2 + 1}\nacquisitionNumbers = {n // 22 + 1}" for n in range(66)], (files, -1)
+    )
+    for number in range(files):
+        big_scanimage(tmp_path / f"m_{number + 1:05}.tif", pages[number], texts[number], lines(fast_z(per_file="[]")))
+    np.testing.assert_array_equal(np.concatenate(list(map(read, opened(tmp_path / "*.tif")))), VOLUMES[:, :3])

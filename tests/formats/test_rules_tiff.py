@@ -207,3 +207,86 @@ def test_a_pyramid_is_its_full_resolution_and_its_levels_are_datasets(tmp_path, 
     np.testing.assert_array_equal(read(opened(path)[0]), MOVIE[..., :6])
     level = pickle.loads(pickle.dumps(opened(path, dataset="0/1")[0]))
     np.testing.assert_array_equal(read(level), MOVIE[:, ::2, :6:2])
+
+
+@pytest.mark.parametrize("count", [2, 6])
+@pytest.mark.parametrize(
+    "roles",
+    [({}, {"subfiletype": 1}), tuple({"extratags": [(285, "s", 0, name, False)]} for name in ("GFP", "RFP"))],
+)
+def test_plain_pages_with_other_names_or_roles_are_not_joined(tmp_path, roles, count):
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as tiff:
+        for number, page in enumerate(MOVIE[: 2 * count]):
+            tiff.write(page, metadata=None, **roles[number % 2])
+    with pytest.raises(UsageError, match="several series"):
+        opened(path)
+    np.testing.assert_array_equal(read(opened(path, dataset="1")[0]), MOVIE[1 : 2 * count : 2])
+
+
+def test_pages_that_each_have_a_name_of_their_own_are_a_movie(tmp_path):
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as tiff:
+        for number, page in enumerate(MOVIE):
+            tiff.write(page, metadata=None, extratags=[(285, "s", 0, f"frame {number}", False)])
+    np.testing.assert_array_equal(read(opened(path)[0]), MOVIE)
+
+
+def test_the_stored_pages_include_those_that_imagej_does_not_list(tmp_path):
+    options = {"imagej": True, "truncate": True, "metadata": {"axes": "TCYX"}}
+    np.testing.assert_array_equal(
+        read(written(tmp_path / "a.tif", MOVIE.reshape(6, 2, *PLANE), "pages", **options)), MOVIE
+    )
+
+
+@pytest.mark.parametrize("other", [MOVIE[0].astype("f4"), MOVIE[0, :, :3]])
+def test_stored_pages_of_two_kinds_are_refused(tmp_path, other):
+    written(path := tmp_path / "a.tif", MOVIE)
+    tifffile.imwrite(path, other, append=True, metadata=None)
+    with pytest.raises(DataError, match="pages differ in shape or type"):
+        opened(path, dataset="pages")
+
+
+def test_a_palette_in_no_order_is_refused_unless_its_indices_are_the_data(tmp_path):
+    path, indices = tmp_path / "a.tif", MOVIE.astype("u1")
+    options = {"photometric": "palette", "colormap": np.random.default_rng(0).integers(0, 65536, (3, 256), "u2")}
+    np.testing.assert_array_equal(
+        read(written(path, indices, imagej=True, metadata={"axes": "TYX"}, **options)), indices
+    )
+    np.testing.assert_array_equal(read(written(path, indices, "pages", **options)), indices)
+    with pytest.raises(DataError, match=r"a\.tif holds indices into a palette .* --dataset pages"):
+        streampca.open(path)
+    tifffile.imwrite(path, indices[0] % 3, **options)
+    assert streampca.open(MOVIE, time=0, mask=str(path)).matrix().columns == np.count_nonzero(indices[0] % 3)
+
+
+@pytest.mark.parametrize("layout", [{}, {"tile": (16, 16), "compression": "zlib"}])
+@pytest.mark.parametrize("kind", ["mask band", ".msk", "alpha band", "separate alpha band"])
+def test_gdals_masks_are_refused_if_they_hide_a_pixel(tmp_path, kind, layout):
+    path, valid = tmp_path / "a.tif", np.full(PLANE, 255, np.uint16)
+    options = {"metadata": None, "photometric": "minisblack", "extratags": gdal()} | layout
+
+    def write():
+        if "alpha" in kind:
+            config, axis = ("separate", 0) if "separate" in kind else ("contig", -1)
+            values = np.stack([MOVIE[0] % 2, valid], axis)
+            tifffile.imwrite(path, values, extrasamples=["unassalpha"], planarconfig=config, **options)
+            return values
+        tifffile.imwrite(path, MOVIE[0], **options)
+        if kind == ".msk":
+            tifffile.imwrite(f"{path}.msk", valid.astype("u1"), **layout)
+        else:
+            tifffile.imwrite(path, valid > 0, append=True, subfiletype=4, photometric="mask", metadata=None, **layout)
+        return MOVIE[0]
+
+    values = write()
+    np.testing.assert_array_equal(read(opened(path, dataset="0")[0]), values, strict=True)
+    valid[-1, -1] = 0
+    write()
+    with pytest.raises(DataError, match=f"without data, marked by .*{kind.removeprefix('separate ')}.*gdalwarp"):
+        opened(path, dataset="0")
+
+
+def test_a_no_data_value_in_gdals_side_file_is_refused(tmp_path):
+    band = '<PAMRasterBand band="1"><NoDataValue>7</NoDataValue></PAMRasterBand>'
+    (tmp_path / "a.tif.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")
+    with pytest.raises(DataError, match=r"no-data value in .*a\.tif\.aux\.xml"):
+        written(tmp_path / "a.tif", MOVIE[0])

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from microscopes import by_channel, noise, ome_set, split_acquisition
+from microscopes import by_channel, noise, ome_set, scanimage, split_acquisition
 from oracle import variances
 
 import streampca
@@ -138,3 +138,22 @@ def test_no_file_of_an_image_is_written_over(tmp_path, model):
         streampca.load(model).transform(first, out=tmp_path / "scores.npy", overwrite=True)
     with pytest.raises(OutputExistsError, match="is the input"):
         streampca.export(model, folder / "m_Ch2_000005.ome.tif", overwrite=True)
+
+
+def test_a_file_that_completes_no_volume_is_said_to_wait(tmp_path, model, caplog):
+    split_acquisition(folder := tmp_path / "day", VOLUMES, 2, range(1, 7))
+    fit(folder / "*.tif", model)
+    split_acquisition(folder, VOLUMES, 2, [7])
+    assert not streampca.update(model).added
+    assert caplog.text.count("00007.tif completes no volume") == 1
+
+
+def test_the_first_slice_of_a_slow_stack_is_taken_once_and_no_other_depth_joins_it(tmp_path, model):
+    settings = {"hChannels.channelSave": "[1;2]", "hStackManager.numSlices": 3, "hStackManager.framesPerSlice": 12}
+    frames = VOLUMES.reshape(-1, 2, *VOLUMES.shape[-2:])
+    for number, count in enumerate([5, 10, 10]):
+        own = range(5 * number, 5 * number + 5)
+        path = tmp_path / f"s_00001_{number + 1:05}.tif"
+        scanimage(path, frames[own], settings | {"hScan2D.logFramesPerFile": 5}, numbers=[n + 1 for n in own])
+        streampca.update(model) if number else fit(tmp_path / "*.tif", model)
+        assert_has(model, frames[:count])

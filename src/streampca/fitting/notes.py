@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streampca.formats.stacks import Paged
 from streampca.model import Settings
 from streampca.numerics.moments import Moments
 from streampca.source.fingerprint import hashes_from
@@ -14,16 +15,26 @@ from streampca.source.tally import FEW, Tally
 from streampca.text import counted
 
 _MOST = 0.5
+_MOST_REMARKS = 4
 _MANY_SERIES = 20 * FEW
 
 
 def notes_on(matrix: Matrix, settings: Settings, moments: Moments, tally: Tally) -> Iterator[str]:
+    yield from _remarks(matrix)
     yield from _left_out(matrix)
     yield from _without_variance(matrix, moments, tally)
     if not settings.standardize:
         yield from _dominant_series(matrix, moments, tally)
         yield from _differences_between_runs(matrix, tally)
     yield from _twins(matrix, tally)
+
+
+def _remarks(matrix: Matrix) -> Iterator[str]:
+    arrays = dict.fromkeys(run.view.array for run in matrix.runs)
+    remarks = [f"{each.header.name} {text}" for each in arrays if isinstance(each, Paged) for text in each.remarks]
+    yield from remarks[:_MOST_REMARKS]
+    if more := len(remarks[_MOST_REMARKS:]):
+        yield f"and {more:,} more like that"
 
 
 def _rows_are_series(matrix: Matrix) -> bool:

@@ -115,14 +115,16 @@ class _Regrouping:
     def _new(self, files: list[str], array: Paged, *, is_continued: bool) -> Sequence[Array]:
         """With the volume that began in the file before, if the model has that file and it is still there."""
         dataset = array.header.dataset
-        with suppress(NoVolumeError):  # it waits for the next file
+        try:
             if is_continued:
                 try:
                     return self._open(files, dataset=f"{_region(dataset)} {CONTINUED}")
                 except InputNotFoundError:
                     self._ledger.tell(f"{files[0]} starts inside a volume whose start cannot be found: left out")
             return [array] if tuple(files) == array.parts else self._open(files, dataset=dataset)
-        return []
+        except NoVolumeError:
+            self._ledger.tell(f"{files[-1]} completes no volume, so it waits for the next file of its acquisition")
+            return []
 
     def _copy_at(self, files: list[str], array: Paged) -> Paged | None:
         """The first of `files`, if they look like a group in the record that was copied or moved."""

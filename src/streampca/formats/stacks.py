@@ -43,6 +43,8 @@ class Paged(Array):
     """All the files that its metadata lists for its image, if that has several."""
     is_piece: bool = False
     """Whether it is just the planes of that image that one file has."""
+    remarks: tuple[str, ...] = ()
+    """What the user must be told of how it differs from the files that were given."""
 
 
 def is_acquisition(array: Array) -> TypeGuard[Paged]:

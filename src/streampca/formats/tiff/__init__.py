@@ -8,16 +8,17 @@ import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from streampca.errors import DataError, UsageError
 from streampca.formats.base import Array
 from streampca.formats.files import opened
 from streampca.formats.stacks import Attempt
+from streampca.formats.tiff.masks import masked_by
 from streampca.formats.tiff.ome import Index, find_index, open_image
 from streampca.formats.tiff.pages import Arranged, Tiff, array_of
 from streampca.formats.tiff.scanimage import Part, acquisitions, find_part, open_acquisition
-from streampca.formats.tiff.series import PAGES, find_series, page_series, parsed
+from streampca.formats.tiff.series import PAGES, find_series, parsed, stored_pages
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class _Contents:
     names: list[str]
     levels: dict[str, Tiff] = field(default_factory=dict)
     """The lower resolutions, which are read only if they are asked for."""
+    masked_by: str | None = None
+    """What marks some of its pixels as having no data, other than their value."""
 
 
 def has_signature(path: str) -> bool:
@@ -36,11 +39,17 @@ def has_signature(path: str) -> bool:
 
 
 def open_file(path: str, dataset: str | None) -> Array:
-    return open_files([path], dataset)[path]
+    """Also for a mask or for labels, where a palette's indices are just what is wanted."""
+    return open_files([path], dataset, takes_indices=True)[path]
 
 
 def open_files(
-    paths: Sequence[str], dataset: str | None, *, apart: bool = False, attempt: Attempt = contextlib.nullcontext
+    paths: Sequence[str],
+    dataset: str | None,
+    *,
+    apart: bool = False,
+    attempt: Attempt = contextlib.nullcontext,
+    takes_indices: bool = False,
 ) -> dict[str, Array]:
     """The arrays in `paths`, each under the first of its paths. See `formats.open_paths`."""
     arrays: dict[str, Arranged] = {}
@@ -48,7 +57,13 @@ def open_files(
     for path, contents in found.items():
         if isinstance(contents, _Contents):
             with attempt():
-                arrays[path] = _chosen(path, contents, dataset)
+                array = _chosen(path, contents, dataset)
+                if array.has_colour_indices and not takes_indices and dataset != PAGES:
+                    raise DataError(
+                        f"{path} holds indices into a palette whose colours are in no order: save it again as RGB or "
+                        f"grey, or give --dataset {PAGES} if the indices are the data"
+                    )
+                arrays[path] = array
     parts = {part: path for path, part in found.items() if isinstance(part, Part)}
     for group in ([part] for part in parts) if apart else acquisitions(list(parts)):
         with attempt():
@@ -95,9 +110,7 @@ def _survey(
             continue
         with attempt(), parsed(path, path) as tiff:
             if dataset == PAGES:
-                series = page_series(path, tiff)
-                series = replace(series, page_shape=(), page_axes="") if len(tiff.pages) == 1 else series
-                found[path] = _Contents([array_of(path, series, PAGES)], [""])
+                found[path] = _Contents([array_of(path, stored_pages(path, tiff), PAGES)], [""])
             elif index := find_index(location, tiff):
                 listed |= {file: index for image in index.images for file in image.paths}
             elif not tiff.is_ome and (part := find_part(path, tiff)):
@@ -122,11 +135,17 @@ def _contents(path: str, tiff: object) -> _Contents:
             for number, series in enumerate(found)
             for level, each in enumerate(series.levels, 1)
         },
+        masked_by(path, tiff),
     )
 
 
 def _chosen(path: str, contents: _Contents, dataset: str | None) -> Tiff:
     arrays = contents.arrays
+    if contents.masked_by:
+        raise DataError(
+            f"{path} has pixels without data, marked by {contents.masked_by}, which streampca does not apply: "
+            f"make them NaN with `gdalwarp -ot Float32 -dstnodata nan {path} OUT.tif`"
+        )
     if dataset in contents.levels:
         return contents.levels[dataset]
     if len(arrays) == 1 and not (contents.levels and "/" in (dataset or "")):

@@ -19,6 +19,7 @@ from streampca.formats.geometry import Geometry
 from streampca.formats.tiff.assembled import ABSENT, Assembled, PageTable, contradiction, empty_table
 from streampca.formats.tiff.pages import Tiff, array_of
 from streampca.formats.tiff.series import NEVER_WRITTEN, page_series, parsed, pixels_geometry, tifffile
+from streampca.text import counted
 
 _ROOT_UUID = re.compile(r"<(?:\w+:)?OME\b[^>]*?\sUUID=[\"']([^\"']*)")
 _NDTIFF_LETTERS = {"time": "T", "z": "Z", "channel": "C"}
@@ -66,7 +67,7 @@ def find_index(path: str, tiff: Any) -> Index | None:
         root = _xml(holder, _text_of(holder))
     elif len(references := _references(root)) <= 1:  # it means itself, whatever it has been renamed to
         is_longer = (_times_listed(each) > int(each.attrib["SizeT"]) for each in root.iterfind("{*}Image/{*}Pixels"))
-        if not (tiff.pages.first.is_micromanager and any(is_longer)) and tiff.series[0].kind in ("ome", "shaped"):
+        if not any(is_longer) and tiff.series[0].kind in ("ome", "shaped"):
             return None
         own |= {uuid: path for uuid, _ in references}
     elements = root.findall("{*}Image")
@@ -240,7 +241,10 @@ def open_image(
             keep = "T" * (max(map(len, planes)) > len(next(iter(places)) or ()))
             tables = {image.paths[number]: block[0].squeezed(keep) for number, block in blocks.items() if block}
             return {path: _piece(image, index, path, named[path], own, dataset) for path, own in tables.items()}
-    return {image.paths[given[0]] if given else "": _whole(image, index, planes, named, dataset)}
+    whole = _whole(image, index, planes, named, dataset)
+    if len(given) > 1 and (others := sum(path not in named and os.path.exists(path) for path in image.paths)):
+        whole.remarks = (f"is a whole image, with {counted(others, 'file')} not given: use --select for a part",)
+    return {image.paths[given[0]] if given else "": whole}
 
 
 def _block(table: PageTable, planes: np.ndarray[Any, Any]) -> tuple[PageTable, tuple[int, ...]] | None:

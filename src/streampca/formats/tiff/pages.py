@@ -21,6 +21,7 @@ from streampca.formats.plain import InFile, Layout
 from streampca.formats.stacks import Paged
 from streampca.formats.stored_chunks import StoredChunks
 from streampca.formats.tiff.calibration import find_calibration, no_data_of
+from streampca.formats.tiff.palettes import has_colour_indices
 from streampca.formats.tiff.series import NEVER_WRITTEN, UNNAMED, Series, parsed
 
 Targets = Iterable[tuple[int, NDArray[Any]]]
@@ -68,6 +69,7 @@ class Tiff(Arranged):
         # In ImageJ's files, 0 as white is only a way to show them.
         is_inverted = keyframe.photometric == 0 and not keyframe.parent.is_imagej
         self.sense = (int(keyframe.tags.valueof("Orientation", 1)), is_inverted)
+        self.has_colour_indices = has_colour_indices(keyframe)
         self._calibration = find_calibration(name, keyframe, series.plane_shape)
         if self._calibration:
             header, dtype = self.header, self._calibration.dtype

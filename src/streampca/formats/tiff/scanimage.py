@@ -17,9 +17,11 @@ from streampca.formats.stored_chunks import Indices
 from streampca.formats.tiff.assembled import Assembled, PageTable, contradiction, empty_table
 from streampca.formats.tiff.pages import Tiff, array_of
 from streampca.formats.tiff.scanimage_settings import Scan, find_scan, header_texts, region_rows
-from streampca.formats.tiff.series import page_series, parsed
+from streampca.formats.tiff.series import PAGES, page_series, parsed
+from streampca.text import counted
 
 _NUMBERED = re.compile(r"(.*\d{3}_)(\d{3,})(\.\w+)", re.DOTALL)  # the acquisition's number, then the file's
+_SURELY_NUMBERED = re.compile(r"_\d{5}_\d{5}\.\w+$")  # otherwise the first number may be part of the user's name
 _IN_ACQUISITION, _IN_LOOP, _ACQUISITION = (
     re.compile(rf'\b(?:{names})"?\s*[=:]\s*(\d+)', re.IGNORECASE)
     for names in ("frameNumberAcquisition", "frameNumbers?|Frame Number|Frame Tag", "acquisitionNumbers?")
@@ -84,24 +86,35 @@ def _frames(name: str, tiff: Any, scan: Scan) -> Indices:
     count, first = len(tiff.pages) // scan.channels, tiff.pages.first.description
     pattern = _IN_ACQUISITION if _IN_ACQUISITION.search(first) else _IN_LOOP
 
-    def counters(frames: Sequence[int]) -> Indices:
+    def counters(frames: Sequence[int], pattern: re.Pattern[str] = pattern) -> Indices:
         return np.array([_counter(pattern, tiff.pages.get(n * scan.channels).description) or 0 for n in frames])
 
     if not count:
         return np.arange(0)
     start, second, last = counters([0, min(1, count - 1), count - 1]).tolist()
+    if not min(start, second, last):  # some writers describe only the first page
+        second = last = start
     step, frames = second - start or scan.averaged, np.arange(count)
+    acquisition, last_acquisition = counters([0, count - 1], _ACQUISITION).tolist()
     # The same counter throughout was copied from one page. Only an uneven one needs every page read.
-    if (min(start, second, last) > 0 and last - start != (second - start) * (count - 1)) or step < 0:
+    if pattern is _IN_LOOP and start < last and 0 < acquisition < last_acquisition:  # it runs on through a loop
+        numbers = counters(range(count))
+        _, firsts, own = np.unique(counters(range(count), _ACQUISITION), return_index=True, return_inverse=True)
+        frames, step = _uneven_frames(name, numbers - numbers[firsts][own] + 1, scan)
+    elif last - start != (second - start) * (count - 1) or step < 0:
         frames, step = _uneven_frames(name, counters(range(count)), scan)
-    counted = max(0, start - 1) // step
+    before = max(0, start - 1) // step
     numbered = _NUMBERED.fullmatch(os.path.basename(name))
-    is_first = scan.frames_per_file == math.inf or (numbered and int(numbered[2]) == 1)
-    if is_first and pattern is _IN_LOOP:  # this counter runs on through a loop
+    is_first = int(numbered[2]) == 1 if numbered else scan.frames_per_file is None and acquisition > 1
+    if pattern is _IN_LOOP and (is_first or scan.frames_per_file == math.inf):
         return frames
-    if scan.frames_per_file not in (None, math.inf) and numbered and (pattern is _IN_LOOP or not counted):
+    if scan.frames_per_file is None:
+        is_placed_by_name = not before and bool(_SURELY_NUMBERED.search(name))
+    else:
+        is_placed_by_name = scan.frames_per_file < math.inf and (pattern is _IN_LOOP or not before)
+    if numbered and is_placed_by_name:
         return frames + max(0, int(numbered[2]) - 1) * _frames_in_each_file(name, scan)
-    return frames + counted
+    return frames + before
 
 
 def _uneven_frames(name: str, counters: Indices, scan: Scan) -> tuple[Indices, int]:
@@ -120,7 +133,8 @@ def _uneven_frames(name: str, counters: Indices, scan: Scan) -> tuple[Indices, i
 
 def _frames_in_each_file(name: str, scan: Scan) -> int:
     """Of all but the last file of an acquisition. The setting may count frames before they are averaged."""
-    if scan.averaged > 1 and (previous := previous_file(name)) and os.path.exists(previous):
+    is_in_doubt = scan.averaged > 1 or scan.frames_per_file is None
+    if is_in_doubt and (previous := previous_file(name)) and os.path.exists(previous):
         with parsed(previous, previous) as tiff:
             return len(tiff.pages) // scan.channels
     return int(scan.frames_per_file or 0)
@@ -170,9 +184,11 @@ def open_acquisition(parts: Sequence[Part], dataset: str | None) -> Assembled:
     name = first.pages.header.name + f" to {parts[-1].pages.header.name}" * (len(parts) > 1)
     name += f":{region}" if region else ""
     start = int(first.frames[0]) if len(first.frames) else 0
+    if not scan.is_fast and parts[-1].frames.max(initial=0) < scan.repeats:  # it has only its first slice
+        scan = replace(scan, slices=1, repeats=1, flyback=0)
     is_continued = CONTINUED in words and 0 < start % scan.cycle < scan.kept
     lead = _lead(first, start - start % scan.cycle) if is_continued else []
-    table = _table(name, [*parts, *lead], start - start % scan.cycle if is_continued else start)
+    table, remarks = _table(name, [*parts, *lead], scan, start - start % scan.cycle if is_continued else start)
     # A lone frame, or a lone slow stack of one frame a slice, is one time point.
     is_split = scan.frames_per_file not in (None, math.inf)
     table = table.squeezed(keep="T" * (is_split or scan.is_fast))
@@ -191,6 +207,7 @@ def open_acquisition(parts: Sequence[Part], dataset: str | None) -> Assembled:
     )
     array.parts, array.is_time_point = tuple(part.location for part in parts), "T" not in table.axes
     array.previous_part = previous_file(first.location) if start else None
+    array.remarks = remarks
     return array
 
 
@@ -208,17 +225,18 @@ def _lead(part: Part, start: int) -> list[Part]:
     return lead[1:]
 
 
-def _table(name: str, parts: Sequence[Part], start: int) -> PageTable:
-    """The pages of the volumes that begin at the frame `start` or later, less a last one that was cut short."""
-    scan, frames = parts[0].scan, np.concatenate([part.frames for part in parts])
+def _table(name: str, parts: Sequence[Part], scan: Scan, start: int) -> tuple[PageTable, tuple[str, ...]]:
+    """The pages of the whole volumes that begin at the frame `start` or later, and remarks on those left out."""
+    frames = np.concatenate([part.frames for part in parts])
     end, slices = int(frames.max(initial=-1)) + 1, scan.slices
     first, stop = -(-start // scan.cycle), (end + scan.flyback) // scan.cycle
-    if stop == start == 0 and not scan.is_fast and end >= scan.repeats:  # a slow stack that was stopped early
+    if not (scan.is_fast or stop or parts[0].frames[:1].any()) and end >= scan.repeats:  # a slow stack, stopped early
         stop, slices = 1, end // scan.repeats
     if stop <= first:
         raise NoVolumeError(
             f"{name} holds no whole volume of {scan.slices} slices and {scan.channels} channels: "
-            "give all the files of its acquisition, or wait until they have been written"
+            "give all the files of its acquisition, or wait until they have been written. "
+            f"To read its pages as they are stored, give --dataset {PAGES}"
         )
     table = empty_table(name, "TZC", ((stop - first) * scan.repeats, slices, scan.channels))
     volume, within = np.divmod(frames, scan.cycle)
@@ -229,5 +247,20 @@ def _table(name: str, parts: Sequence[Part], start: int) -> PageTable:
     in_file = np.concatenate([np.arange(len(part.frames)) for part in parts])
     table.pages[place] = in_file[kept, None] * scan.channels + np.arange(scan.channels)
     if scan.repeats > 1 and not scan.is_fast:  # as stored: a movie at each depth in turn
-        return PageTable("ZTC", table.files.swapaxes(0, 1), table.pages.swapaxes(0, 1))
-    return table
+        table = PageTable("ZTC", table.files.swapaxes(0, 1), table.pages.swapaxes(0, 1))
+    lost = volume[~kept & (within < scan.kept) & (frames >= start)]
+    stray = sum(part.pages.header.shape[0] % scan.channels for part in parts)
+    return table, tuple(_remarks(int((lost < first).sum()), int((lost >= first).sum()), stray, slices < scan.slices))
+
+
+def _remarks(early: int, late: int, stray: int, is_stopped: bool) -> Iterator[str]:
+    """From the frames before the first whole volume and after the last, and the pages that make no whole frame."""
+    if early:
+        yield (
+            f"starts inside a volume: {counted(early, 'frame')} left out. "
+            "Merging with a model of the files before does not restore that volume; updating such a model does"
+        )
+    if late:
+        yield f"ends inside a {'slice' if is_stopped else 'volume'}: {counted(late, 'frame')} left out"
+    if stray:
+        yield f"has a frame that lacks a channel: {counted(stray, 'page')} left out"

@@ -118,11 +118,14 @@ def _volume(name: str, said: _Settings) -> tuple[int, int, int, bool]:
     slices = said.count(
         "hStackManager.actualNumSlices", "hStackManager.numSlices", "stackNumSlices", "acq.numberOfZSlices"
     )
-    frames = said.count("hStackManager.framesPerSlice", "acqNumFrames", "acq.numberOfFrames") or 1
-    slices, mode = slices or 1, said.text("hStackManager.stackMode")
+    per_slice = ("hStackManager.framesPerSlice", "acqNumFrames", "acq.numberOfFrames")
+    frames, depths_listed = said.count(*per_slice) or 1, len(said.numbers("hStackManager.zs"))
+    slices, mode = slices or depths_listed or 1, said.text("hStackManager.stackMode")
     is_fast = mode == "fast" if mode else bool(said.count("hFastZ.enable", "fastZEnable"))
     kept, cycle = (said.count(f"hStackManager.numFramesPerVolume{ending}") for ending in ("", "WithFlyback"))
     if not is_fast or said.count("hStackManager.slowStackWithFastZ"):
+        if said.number(*per_slice) == math.inf:  # the focus never moves on
+            return 1, 1, 0, False
         return slices, frames, max(0, cycle - kept) if kept else 0, False
     if (kind := said.text("fastZImageType")) not in ("", "XY-Z"):
         raise contradiction(name, f"its frames are ScanImage's {kind} sections, which streampca cannot arrange")
@@ -130,10 +133,12 @@ def _volume(name: str, said: _Settings) -> tuple[int, int, int, bool]:
     flyback = said.count("hFastZ.numDiscardFlybackFrames", "fastZNumDiscardFrames") * discards
     if kept:
         flyback = cycle - kept if cycle else flyback
+    elif cycle:
+        flyback = cycle - slices * frames
     elif cycle := said.count("hFastZ.numFramesPerVolume"):  # before 2019, this counts the flyback too
         kept = cycle - flyback
     # Where the count of frames in a volume is given, it overrules settings that a fast scan ignores.
-    for depths, each in ((slices, frames), (slices, 1), (len(said.numbers("hStackManager.zs")), 1)):
+    for depths, each in ((slices, frames), (slices, 1), (depths_listed, 1)):
         if kept in (0, depths * each) and flyback >= 0:
             return depths, each, flyback, True
     raise contradiction(name, f"ScanImage's {slices} slices of {frames} frames do not make its volumes of {kept}")

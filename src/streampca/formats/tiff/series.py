@@ -4,7 +4,8 @@ import logging
 import math
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -87,10 +88,12 @@ def find_series(path: str, tiff: Any) -> list[Series]:
     if tiff.is_imagej and not (tiff.is_ome or tiff.is_shaped):
         return _imagej_series(path, tiff)
     found = tiff.series
-    if found[0].kind == "uniform" and _hides_other_pages(found[0]):
+    if found[0].kind == "uniform" and _hides_other_pages(found[0], _role):
         del tiff.series
         tiff.is_uniform = False
         found = tiff.series
+    if found[0].kind == "generic":
+        found = [part for series in found for part in _by_role(series)]
     if tiff.is_gdal:
         _check_one_calibration(path, tiff, found)
     own = [_series(path, tiff, series) for series in found]
@@ -109,11 +112,49 @@ def page_series(path: str, tiff: Any, numbers: Sequence[int] | None = None) -> S
     return Series(keyframe, (len(numbers),), "I", keyframe.shape, keyframe.axes, offsets, lengths, geometry)
 
 
-def _hides_other_pages(series: Any) -> bool:
+def stored_pages(path: str, tiff: Any) -> Series:
+    """All the pages, also those that ImageJ and tifffile store after the first without listing them."""
+    if len(tiff.pages) > 1:
+        with suppress(RuntimeError):  # tifffile's word for a page of another width
+            series = page_series(path, tiff)
+            if not _hides_other_pages(tiff.pages, lambda _: None):
+                return series
+        raise DataError(f"{path}: its pages differ in shape or type, so they are not one array: leave out `dataset`")
+    series = find_series(path, tiff)[0] if tiff.is_imagej or tiff.is_shaped else page_series(path, tiff)
+    shape, page = (len(series.offsets),) * (len(series.offsets) > 1), series.keyframe
+    return replace(series, page_shape=shape, page_axes="I" * len(shape), plane_shape=page.shape, plane_axes=page.axes)
+
+
+def _hides_other_pages(pages: Any, role: Callable[[Any], object]) -> bool:
     """tifffile compares only four pages. Others of another type or height take the least or the most room."""
-    room = np.diff([page.dataoffsets[0] for page in series])
-    extremes = {int(room.argmin()), int(room.argmax())} if len(room) else ()
-    return any(series[number].aspage().hash != series.keyframe.hash for number in extremes)
+    room = np.diff([page.dataoffsets[0] for page in pages])
+    extremes = {0, 1, int(room.argmin()), int(room.argmax()), len(room)} if len(room) else ()
+    return len({(page.hash, role(page)) for page in (pages[number].aspage() for number in extremes)}) > 1
+
+
+def _role(page: Any) -> tuple[bool, bool, str]:
+    return page.is_reduced, page.is_mask, str(page.tags.valueof("PageName", ""))
+
+
+def _by_role(series: Any) -> list[Any]:
+    """tifffile joins all pages of one shape and type. A name counts only if every page shares its own with another."""
+    roles = [_role(page.aspage()) for page in series]
+    names = Counter(name for _, _, name in roles)
+    are_named = "" not in names and min(names.values()) > 1
+    groups = defaultdict(list)
+    for page, (is_reduced, is_mask, name) in zip(series, roles, strict=True):
+        groups[name * are_named, is_reduced, is_mask].append(page)
+    if len(groups) == 1:
+        return [series]
+    shape, axes, parts = series.keyframe.shape, series.keyframe.axes, []
+    for (name, _, _), pages in groups.items():
+        count = (len(pages),) * (len(pages) > 1)
+        parts.append(
+            tifffile.TiffPageSeries(
+                pages, count + shape, series.dtype, "I" * len(count) + axes, name=name, kind="generic"
+            )
+        )
+    return parts
 
 
 def _check_one_calibration(path: str, tiff: Any, found: list[Any]) -> None:
