@@ -93,7 +93,7 @@ def test_a_zipped_store(shards):
     assert_noticed("a.zip", lambda: zarr.open(zarr.storage.ZipStore("a.zip"), mode="r"), "damaged: Bad CRC", time=0)
 
 
-@pytest.mark.parametrize("lazy", [lambda: dask.array.from_zarr("a.zarr/v"), lambda: xarray.open_zarr("a.zarr")])
+@pytest.mark.parametrize("lazy", [lambda: dask.array.from_zarr("a.zarr/v") + 0, lambda: xarray.open_zarr("a.zarr")])
 @pytest.mark.filterwarnings("ignore:Failed to open Zarr store with consolidated")
 def test_another_librarys_checksum_gives_our_message(lazy):
     layout = {"chunks": (4, 32, 32), "compressors": Crc32cCodec(), "dimension_names": ["t", "y", "x"]}

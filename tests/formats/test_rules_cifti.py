@@ -103,3 +103,10 @@ def test_brain_models_lie_at_their_offsets_whatever_their_order(tmp_path):
 def test_what_is_refused(tmp_path, pattern, replacement, message):
     with pytest.raises(DataError, match=rf"a\.nii {message}"):
         opened(edit(write(tmp_path / "a.nii", AXES["time"], DENSE), pattern, replacement))
+
+
+@pytest.mark.parametrize("second", ["map", "frequency"])
+def test_grayordinates_on_the_first_axis_are_not_taken_for_time(tmp_path, second):
+    with pytest.raises(streampca.UsageError, match="which axis is time"):
+        streampca.open(path := write(tmp_path / "a.nii", DENSE, AXES[second]))
+    assert streampca.PCA(1).fit(streampca.open(path, time=1)).n_features_in_ == len(DENSE)

@@ -285,6 +285,15 @@ def test_gdals_masks_are_refused_if_they_hide_a_pixel(tmp_path, kind, layout):
         opened(path, dataset="0")
 
 
+@pytest.mark.parametrize("element", ["<Scale>0.5</Scale>", "<Offset>-7</Offset>"])
+def test_a_scaling_in_gdals_side_file_is_refused(tmp_path, element):
+    (tmp_path / "a.tif.aux.xml").write_text(
+        f'<PAMDataset><PAMRasterBand band="1">{element}</PAMRasterBand></PAMDataset>'
+    )
+    with pytest.raises(DataError, match="gdal_translate -unscale"):
+        written(tmp_path / "a.tif", MOVIE[0])
+
+
 def test_a_no_data_value_in_gdals_side_file_is_refused(tmp_path):
     band = '<PAMRasterBand band="1"><NoDataValue>7</NoDataValue></PAMRasterBand>'
     (tmp_path / "a.tif.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
@@ -48,11 +49,11 @@ class Terminal:
         level = ours.level
         root.addHandler(handler)
         ours.setLevel(logging.INFO)
-        logging.captureWarnings(True)
         try:
-            yield
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *place, **more: ours.warning("warning: %s", message)
+                yield
         finally:
-            logging.captureWarnings(False)
             ours.setLevel(level)
             root.removeHandler(handler)
 

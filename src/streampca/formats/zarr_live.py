@@ -26,8 +26,10 @@ class LiveStore(Store):
 
     def __init__(self, store: LibraryStore, name: str | None = None) -> None:
         self.store = store
-        self.name = name or f"a Zarr {type(store).__name__}"  # its own text may hold a secret
         inner = _unwrapped(store)
+        # The text of any but a local store may hold a secret.
+        is_local = isinstance(inner, FsspecStore) and "file" in inner.fs.protocol
+        self.name = inner.path if is_local else name or f"a Zarr {type(store).__name__}"
         # These claim to list, but web servers do not, or answer with a page that may leave files out.
         is_web = type(getattr(inner, "fs", None) or getattr(inner, "store", None)).__name__.startswith("HTTP")
         self._lists = store.supports_listing and not is_web

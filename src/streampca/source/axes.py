@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from streampca.boxes import Shape
 from streampca.errors import DataError, UsageError
 from streampca.formats import Header
+from streampca.formats.geometry import BRAIN_AXES
 from streampca.model import Axis, Features, Reading
 
 Names = tuple[str | None, ...]
@@ -62,7 +63,8 @@ def resolve_axes(header: Header, reading: Reading, model: Features | None) -> Ax
             raise ask_for_time(header, "the steps along time need once samples or features are chosen")
     if time is None and reading.samples and len(reading.samples) == 1 and reading.samples != ("time",):
         time = _find(header, names, time, reading.samples[0], "samples")
-    if time is None and rank == 2:
+    # CIFTI's maps or spectra may be stored with the brain first, and its places are not time points.
+    if time is None and rank == 2 and not (names[0] in BRAIN_AXES and names[1] not in BRAIN_AXES):
         time = 0
     if time is None and not (reading.features or reading.samples):
         spectra = f". If none is time, as in a cube of spectra, name the features: --features {rank - 1}"

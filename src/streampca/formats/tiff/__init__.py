@@ -14,7 +14,7 @@ from streampca.errors import DataError, UsageError
 from streampca.formats.base import Array
 from streampca.formats.files import opened
 from streampca.formats.stacks import Attempt
-from streampca.formats.tiff.masks import masked_by
+from streampca.formats.tiff.masks import check_side_scaling, masked_by
 from streampca.formats.tiff.ome import Index, find_index, open_image
 from streampca.formats.tiff.pages import Arranged, Tiff, array_of
 from streampca.formats.tiff.scanimage import Part, acquisitions, find_part, open_acquisition
@@ -141,6 +141,7 @@ def _contents(path: str, tiff: object) -> _Contents:
 
 def _chosen(path: str, contents: _Contents, dataset: str | None) -> Tiff:
     arrays = contents.arrays
+    check_side_scaling(path)
     if contents.masked_by:
         raise DataError(
             f"{path} has pixels without data, marked by {contents.masked_by}, which streampca does not apply: "

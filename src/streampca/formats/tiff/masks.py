@@ -1,9 +1,11 @@
-"""GDAL's ways, besides its no-data tag, to mark pixels that have no data."""
+"""GDAL's ways, besides its no-data tag, to mark pixels that have no data; and its side file."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
+from streampca.errors import DataError
 from streampca.formats.tiff.calibration import calibration_tags
 from streampca.formats.tiff.series import parsed
 
@@ -28,6 +30,15 @@ def masked_by(path: str, tiff: Any) -> str | None:
     if is_of_gdal and has_alpha and page.dtype.char in "BH" and _has_zero(page, last_band=True):
         return "its alpha band"
     return None
+
+
+def check_side_scaling(path: str) -> None:
+    """Refuse a scale or an offset that GDAL keeps beside the file, where it overrides the file's own."""
+    if os.path.isfile(beside := f"{path}.aux.xml") and re.search(rb"<(Scale|Offset)>", Path(beside).read_bytes()):
+        raise DataError(
+            f"{path} has a scale or an offset in {beside}, which streampca does not apply: "
+            f"apply it with `gdal_translate -unscale -ot Float32 {path} OUT.tif`"
+        )
 
 
 def _has_zero(page: Any, *, last_band: bool = False) -> bool:
