@@ -7,6 +7,13 @@ import pytest
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+def pytest_configure():
+    """Once netCDF4 is imported, h5py would take its filters, which cannot write through h5py's own copy of HDF5."""
+    import hdf5plugin  # not above, since it loads NumPy before the threads are limited
+
+    hdf5plugin.register()
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of real recordings."""

@@ -10,6 +10,7 @@ import sys
 import dask.array as da
 import h5py
 import hdf5plugin
+import netCDF4
 import numcodecs
 import numpy as np
 import obstore.store
@@ -42,8 +43,6 @@ def edit(file, without=(), **changes):
 
 
 def netcdf(path, mode="nczarr", access="r"):
-    import netCDF4  # after hdf5plugin, since it points h5py at its own plugins
-
     return netCDF4.Dataset(f"file://{path}#mode={mode},file", access)
 
 
@@ -170,7 +169,6 @@ def test_the_fletcher32_of_early_hdf5(tmp_path):
 @pytest.mark.parametrize("shuffle", [0, 1, 2])
 def test_blosc_with_snappy(tmp_path, path, shuffle, monkeypatch):
     data = np.tile(DATA // 30, (8, 1))
-    hdf5plugin.register("blosc")  # in place of netCDF4's
     with h5py.File(tmp_path / "a.h5", "w") as file:
         options = hdf5plugin.Blosc(cname="snappy", shuffle=shuffle)
         _, chunk = file.create_dataset("d", data=data, chunks=data.shape, **options).id.read_direct_chunk((0, 0))

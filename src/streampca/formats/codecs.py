@@ -3,6 +3,7 @@
 numcodecs takes as long to import as NumPy, so it is imported by the first chunk that needs it.
 """
 
+import contextlib
 import functools
 import gzip
 import io
@@ -18,7 +19,7 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.errors import MissingExtraError, require
+from streampca.errors import DataError, MissingExtraError, require
 
 Bytes = Any
 """Anything with the buffer protocol whose length is its size in bytes."""
@@ -140,6 +141,15 @@ def _blosc(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
     return _numcodecs().blosc.decompress(data, target)
 
 
+def use_complete_blosc() -> bool:
+    """Have h5py use hdf5plugin's Blosc, if possible. Importing netCDF4 first gives it one that lacks snappy."""
+    with _snappy_lock, contextlib.suppress(MissingExtraError, RuntimeError):  # a filter in use cannot be replaced
+        plugins = require("hdf5plugin", "plugins")
+        is_registered = plugins.get_config().registered_filters.get("blosc", "unknown") != "unknown"
+        return bool(is_registered or plugins.register("blosc"))
+    return False
+
+
 def _blosc_snappy(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
     """numcodecs is built without snappy, and hdf5plugin with it: so this becomes the one chunk of a file in memory."""
     import h5py
@@ -148,9 +158,12 @@ def _blosc_snappy(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
         plugins = require("hdf5plugin", "plugins")
     except MissingExtraError as error:
         raise MissingExtraError(f"the data is compressed by Blosc with snappy: {error}") from error
+    if not use_complete_blosc():
+        raise DataError(
+            "the data is compressed by Blosc with snappy, and an open h5py dataset holds on to netCDF4's Blosc, which "
+            "lacks that: import hdf5plugin before netCDF4"
+        )
     with _snappy_lock, h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as file:
-        if "blosc" not in plugins.get_config().registered_filters:  # netCDF4 has offered its own, which lacks snappy
-            plugins.register("blosc")
         dataset = file.create_dataset("x", target.shape, np.uint8, chunks=target.shape, **plugins.Blosc("snappy"))
         dataset.id.write_direct_chunk((0,), data)
         try:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from streampca.errors import DataError, MissingExtraError, require
 from streampca.formats.chunks import BATCH, Layout, Position, as_positions
-from streampca.formats.codecs import Codecs
+from streampca.formats.codecs import Codecs, use_complete_blosc
 
 _FILTERS = {1: "zlib", 2: "shuffle", 3: "fletcher32", 32001: "blosc", 32004: "hdf5-lz4", 32015: "zstd"}
 
@@ -32,6 +32,8 @@ def codecs_of(filters: tuple[int, ...], itemsize: int, skipped: int = 0) -> Code
 def load_plugins(name: str, filters: tuple[int, ...]) -> None:
     """Make sure that the library has `filters`: without one, all it says is "can't open directory"."""
     for code in filters:
+        if _FILTERS.get(code) == "blosc":
+            use_complete_blosc()
         if not h5py.h5z.filter_avail(code):
             try:
                 require("hdf5plugin", "plugins")
