@@ -113,6 +113,8 @@ def netcdf(name, times, **attrs):
         (lambda: [nifti("a", 2), nifti("b", 0.72)], "every 0.72 s, not every 2 s"),
         (lambda: [nifti("a", 2), nifti("b", 2, "msec")], "every 0.002 s, not every 2 s"),
         (lambda: [netcdf("a", np.arange(24), units="s"), netcdf("b", np.arange(24), units="min")], "every 60 s, not"),
+        (lambda: [netcdf("a", np.arange(24), units="s"), netcdf("b", np.arange(24), units="µs")], "every 1e-06 s"),
+        (lambda: [netcdf("a", np.arange(24), units="months"), netcdf("b", np.arange(24), units="d")], "every 86400"),
     ],
 )
 def test_other_sampling_rates_are_refused_where_time_is_the_features(write, said, step):
@@ -128,6 +130,11 @@ def test_other_sampling_rates_are_refused_where_time_is_the_features(write, said
     assert PCA(2).fit([first, second]).n_samples_seen_ == 48
 
 
+def test_rates_are_compared_although_the_first_input_states_none():
+    with pytest.raises(DataError, match=r"c\.nii does not match b\.nii: it has a time point every 3 s"):
+        streampca.open([nifti("a", 1, "unknown"), nifti("b", 2), nifti("c", 3)], features="time")
+
+
 MONTHS = np.cumsum([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31] * 2)
 
 
@@ -138,6 +145,8 @@ MONTHS = np.cumsum([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31] * 2)
         lambda: [nifti("a", 1 / 30.01), nifti("b", 1 / 29.98)],
         lambda: [nifti("a", 2), nifti("b", 1, "unknown")],
         lambda: [netcdf("a", MONTHS[:11], units="days"), netcdf("b", MONTHS[2:13] * 24, units="hours")],
+        lambda: [netcdf("a", MONTHS[:3], units="days"), netcdf("b", MONTHS[5:8], units="days")],
+        lambda: [netcdf("a", MONTHS, units="days"), netcdf("b", np.arange(24), units="months")],
         lambda: [netcdf("a", np.arange(24), units="s"), netcdf("b", np.r_[:12, 30:42], units="s")],
     ],
 )
@@ -172,6 +181,13 @@ def test_dates_of_other_epochs_are_converted(first, second, out):
     expected = np.concatenate([xr.load_dataset(path).time.values for path in paths])
     found = xr.load_dataset(out, engine="zarr" if out.endswith("zarr") else "netcdf4").time.values
     assert list(map(str, found)) == list(map(str, expected))
+
+
+@pytest.mark.parametrize("epoch", ["2000-01-06  12:00", "2000-1-6 12", "2000-01-06T12", "2000-01-06 6:00 -6:00"])
+def test_an_epochs_time_of_day_counts_however_it_is_written(epoch):
+    paths = [netcdf("a", np.arange(5), units="days since 2000-01-01"), netcdf("b", [0, 1], units=f"days since {epoch}")]
+    PCA(2).fit_transform(paths, out="s.zarr")
+    assert xr.open_zarr("s.zarr", decode_times=False).time.values[5:].tolist() == [5.5, 6.5]
 
 
 def test_dates_of_calendars_that_cannot_be_joined_are_left_out_with_a_warning(caplog):

@@ -18,7 +18,7 @@ from streampca.model import Coordinate, Features
 from streampca.model.sharing import distinct_bytes, same_values, shared
 from streampca.source import overlays
 from streampca.source.run import Run
-from streampca.source.times import differing_rate, joined_times, stated_intervals
+from streampca.source.times import differing_rate, joined_times, stated_intervals, states_rate
 
 
 class MismatchError(DataError):
@@ -114,13 +114,18 @@ class Matrix:
     def of(cls, runs: Sequence[Run], model: Features | None = None) -> "Matrix":
         features = model or features_of(runs[0])
         runs = [without_absent(run, features.absent) for run in runs]
+        first = "the model" if model else runs[0].header.name if runs[0].header.location else "the first input"
+        standards, has_rate = [(first, features)], states_rate(features)
         for run in runs[0 if model else 1 :]:
-            if how := difference(features_of(run), features):
-                first = runs[0].header.name if runs[0].header.location else "the first input"
-                raise MismatchError(
-                    f"{run.header.name} does not match {'the model' if model else first}: it {how}. "
-                    "Leave it out, or bring it to the same features"
-                )
+            own = features_of(run)
+            for name, standard in standards:
+                if how := difference(own, standard):
+                    raise MismatchError(
+                        f"{run.header.name} does not match {name}: it {how}. "
+                        "Leave it out, or bring it to the same features"
+                    )
+            if not has_rate and (has_rate := states_rate(own)):  # the first to state one sets it for the rest
+                standards.append((run.header.name, own))
         matrix = cls(tuple(runs), features, settled=model is not None)
         matrix.joined  # noqa: B018 (checks the sample axes)
         return matrix

@@ -1,6 +1,7 @@
 """What inputs state about their time axes: how often they were sampled, and dates that count from different epochs."""
 
 import logging
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ _SECONDS = {
     name: seconds
     for names, seconds in {
         "ns nanosecond": 1e-9,
-        "us usec microsecond": 1e-6,
+        "us µs μs usec microsecond": 1e-6,
         "ms msec millisecond": 1e-3,
         "s sec second": 1.0,
         "min minute": 60.0,
@@ -22,6 +23,8 @@ _SECONDS = {
     }.items()
     for name in names.split()
 }
+_MONTH = 365.25 / 12 * _SECONDS["day"]
+_ROUGH_SECONDS = {"month": _MONTH, "year": 12 * _MONTH}  # good for comparing rates, but not for converting dates
 _SAME_RATE = 0.01  # measured frame rates differ a little from run to run
 
 
@@ -32,8 +35,9 @@ def _in_seconds(unit: str) -> float | None:
 
 def _unit_and_epoch(times: Coordinate) -> tuple[str, str]:
     """From CF's `units`, such as `days since 2000-01-01`. Either may be empty."""
-    unit, _, epoch = str(times.attrs.get("units", "")).partition(" since ")
-    return unit.strip(), epoch.strip()
+    # cftime passes over the time of day if that follows several spaces, or is a bare hour.
+    unit, _, epoch = " ".join(str(times.attrs.get("units", "")).split()).partition(" since ")
+    return unit, re.sub(r"^([-\d]+[ T]\d\d?)(?![\d:])", r"\1:00", epoch)
 
 
 def stated_intervals(times: Coordinate) -> tuple[list[float], str] | None:
@@ -56,8 +60,15 @@ def _intervals(features: Features) -> tuple[NDArray[np.float64], str] | None:
         return None
     if not steps[0] > 0 or (not unit and steps[0] == 1):  # a count of frames, or a header's default
         return None
-    seconds = _in_seconds(unit)
-    return np.array(steps) * (seconds or 1), "s" if seconds else unit
+    if not (seconds := _in_seconds(unit) or _ROUGH_SECONDS.get(unit.lower().removesuffix("s"))):
+        return np.array(steps), unit
+    days = np.array(steps) * seconds / _SECONDS["day"]
+    return np.where((days >= 28) & (days <= 31), _MONTH, np.array(steps) * seconds), "s"  # whichever months they are
+
+
+def states_rate(features: Features) -> bool:
+    """Whether time is a feature axis, and its sampling interval is known."""
+    return features.time in features.dims and _intervals(features) is not None
 
 
 def differing_rate(own: Features, other: Features) -> str | None:
