@@ -15,6 +15,7 @@ from chunked import assert_reads, read, values
 import streampca
 from streampca import formats
 from streampca.errors import DataError
+from streampca.formats.conventions import gaps
 
 SHAPE = (12, 4, 5)
 TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"]
@@ -73,6 +74,10 @@ def test_default_fill(path, dtype, fill_value):
         ("i2", {"valid_range": np.int16([20, -6]), "_Unsigned": "true", "scale_factor": np.float32(0.25)}),
         ("i2", {"valid_range": np.float32([20.5, 80.5])}),
         ("i2", {"valid_range": np.float32([20, 80])}),
+        ("i2", {"valid_range": np.float32([20, 80]), "scale_factor": 0.5}),  # not the scale's type
+        ("i2", {"valid_range": np.float32([20.5, 80]), "scale_factor": 0.5}),
+        ("i2", {"valid_range": [20.0, 80.0], "scale_factor": 2.0**-12}),  # beyond all that can be unpacked
+        ("f4", {"valid_range": np.float32([20, 80]), "scale_factor": np.float32(0.5)}),  # no wider than the data
         ("i1", {"valid_max": np.int32(1000)}),
         ("i2", {"valid_range": np.int16([20, 50, 80])}),
         ("f4", {"valid_range": np.float32([20.5, 80.5])}),
@@ -98,10 +103,29 @@ def test_the_neighbours_of_a_fill_value_are_data(path, dtype, attrs):
     np.testing.assert_array_equal(np.isnan(read(formats.open_path(path))), np.isnan(library(path)))
 
 
-def test_a_range_in_unpacked_units_does_not_mask_packed_values(path):
-    stored = values(SHAPE, "i2")
-    write(path, stored, {"valid_range": np.float32([150, 400]), "scale_factor": 0.5, "add_offset": 250.0})
-    assert_reads(formats.open_path(path), stored * 0.5 + 250)
+@pytest.mark.parametrize("scale", [0.5, -0.5])
+@pytest.mark.parametrize("dtype, unpacked", [("i2", "f4"), ("i2", "f8"), ("i4", "f4"), ("f4", "f8")])
+@pytest.mark.parametrize("keys", [["valid_range"], ["valid_min", "valid_max"], ["valid_min"], ["valid_max"]])
+def test_a_range_of_the_scales_type_is_in_unpacked_units(path, tmp_path, scale, dtype, unpacked, keys):
+    """netCDF-Java's rule. netCDF4 would compare these limits with the packed values, and mask them all."""
+    stored = values(SHAPE, dtype)
+    real = stored * scale + 250
+    low, high = np.sort(real.ravel())[[30, -30]]
+    limits = {"valid_range": [low, high], "valid_min": low, "valid_max": high}
+    attrs = {"scale_factor": scale, "add_offset": 250} | {key: limits[key] for key in keys}
+    attrs = {key: np.array(value, unpacked) for key, value in attrs.items()}
+    expected = np.where((real < low) & (keys != ["valid_max"]) | (real > high) & (keys != ["valid_min"]), np.nan, real)
+    write(path, stored, attrs)
+    write(f"file://{tmp_path}/data.zarr#mode=nczarr,file", stored, attrs)
+    with xr.open_dataset(path) as dataset:
+        for array in (formats.open_path(path), formats.open_path(str(tmp_path / "data.zarr")), formats.wrap(dataset)):
+            np.testing.assert_array_equal(read(array), expected)
+
+
+def test_values_that_were_packed_from_the_limits_are_valid(path):
+    attrs = {"scale_factor": np.float32(0.01), "add_offset": np.float32(302.66), "valid_range": np.float32([-25, 125])}
+    write(path, np.int16([-32766, -17766, -17765]).reshape(3, 1, 1), attrs)
+    np.testing.assert_allclose(read(formats.open_path(path)).ravel(), [-25, 125, np.nan], rtol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -136,6 +160,24 @@ def test_series_that_are_missing_throughout_large_integers_are_masked(path):
     stored[:, 150, 150] = netCDF4.default_fillvals["i2"]
     write(path, stored)
     assert streampca.PCA(2).fit(path).components_.shape == (2, 200 * 200 - 1)
+
+
+@pytest.mark.parametrize("missing", ["drop-samples", "mean"])
+@pytest.mark.parametrize("gap", [np.s_[:, 55, 40], np.s_[5, 3, 4]])
+def test_each_remedy_for_a_gap_that_opening_does_not_see(path, monkeypatch, gap, missing):
+    monkeypatch.setattr(gaps, "_TILE_BYTES", 2000)
+    monkeypatch.setattr(gaps, "_LOOK_BYTES", 2000)
+    stored = values((12, 60, 50), "i2")
+    stored[gap] = netCDF4.default_fillvals["i2"]
+    write(path, stored, chunksizes=(1, 10, 50))
+    expected = streampca.PCA(2).fit(streampca.open(library(path), time=0, missing=missing))
+    with xr.open_dataset(path) as dataset:
+        for data in (path, dataset):
+            with pytest.raises(DataError, match=f"--missing {missing}"):
+                streampca.PCA(2).fit(data)
+            pca = streampca.PCA(2).fit(streampca.open(data, missing=missing))
+            np.testing.assert_allclose(pca.explained_variance_, expected.explained_variance_, rtol=1e-5)
+            assert len(pca.transform(data)) == 12
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i2", "i1"])
@@ -236,3 +278,13 @@ def test_h5netcdfs_objects_read_as_the_path_does(path):
     with h5netcdf.File(path) as file:
         for data in (file["v"], file):
             assert_reads(formats.wrap(data), expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("fill_value", [None, -1])
+def test_a_double_missing_value_of_singles_is_missing_through_xarray_too(path, fill_value):
+    stored = values(SHAPE, "f4")
+    stored[2, 1] = 1e20
+    write(path, stored, {"missing_value": 1e20}, fill_value=fill_value)
+    for array in (formats.open_path(path), formats.wrap(xr.load_dataset(path))):
+        assert_reads(array, np.where(stored > 1e19, np.nan, stored))

@@ -125,6 +125,9 @@ def _scaling(variable: Any, dtype: np.dtype[Any]) -> Scaling | None:
     if (whole := cf.scaling(_NAME, stored, {**attrs, **done}, **rules)) is None:
         return None
     fills = netcdf.default_fill(stored, whole.meant or stored, done) if rules["default_fill"] else ()
+    if stored.kind == "f":  # xarray does not find a double, such as 1e20, among the singles that it was rounded to
+        named = [value for key in ("_FillValue", "missing_value") for value in np.ravel(done.get(key, [])).tolist()]
+        fills = tuple(value for value in whole.missing if value not in named)
     if not fills and whole.valid == (None, None):
         return None
     return _after_decoding(whole, fills, dtype)
