@@ -147,7 +147,7 @@ def _flat_time(model: Features) -> int | None:
 
 
 def open(inputs: Any, **options: Any) -> Source:
-    """Inputs with the options by which they are read: see docs/input.md. Reads the headers, and no data."""
+    """Inputs with the options by which they are read: see docs/input.md. Makes no pass over the data."""
     source = (
         inputs.with_options(options) if isinstance(inputs, Source) else resolve(inputs, with_options(PLAIN, options))
     )
