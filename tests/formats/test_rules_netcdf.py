@@ -288,3 +288,23 @@ def test_a_double_missing_value_of_singles_is_missing_through_xarray_too(path, f
     write(path, stored, {"missing_value": 1e20}, fill_value=fill_value)
     for array in (formats.open_path(path), formats.wrap(xr.load_dataset(path))):
         assert_reads(array, np.where(stored > 1e19, np.nan, stored))
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram"])
+@pytest.mark.parametrize("missing", ["error", "drop-samples"])
+@pytest.mark.parametrize("look_bytes", [100, 1 << 20])
+def test_integers_that_gain_their_first_gap_as_they_grow(path, tmp_path, monkeypatch, solver, missing, look_bytes):
+    monkeypatch.setattr(gaps, "_TILE_BYTES", look_bytes)
+    stored, model = values((16, 4, 5), "i2"), tmp_path / "model.zarr"
+    stored[9, 1, 1] = netCDF4.default_fillvals["i2"]
+    write(path, stored[:8], unlimited=True)
+    streampca.fit(path, model, n_components=2, solver=solver, missing=missing)
+    for length, options in ((12, {"missing": "drop-samples"}), (16, {}), (16, {})):
+        write(path, stored[:length], unlimited=True)
+        pca = streampca.update(model, path, **options).pca
+        expected = streampca.PCA(2).fit(np.delete(stored[:length], 9, axis=0).reshape(-1, 20).astype("f8"))
+        np.testing.assert_allclose(pca.explained_variance_, expected.explained_variance_, rtol=1e-5)
+    stored[2, 0, 0] += 1
+    write(path, stored, unlimited=True)
+    with pytest.raises(DataError, match="rewritten"):
+        streampca.update(model, path)

@@ -55,6 +55,7 @@ def new_runs(source: Source, ledger: Ledger) -> list[Run]:
         if array.header.location is None:
             arrivals.runs.append(source.run(array))
             continue
+        array = ledger.in_one_type(array)
         stamp = array.stamp()
         still = watch is None or watch.is_still(array.header, stamp)
         if watch and is_acquisition(array):  # its files may be grouped otherwise at each look

@@ -124,6 +124,19 @@ class Ledger:
             return None
         return original if state_then in (state, state + _CONFIRMED) else None
 
+    def in_one_type(self, array: Array) -> Array:
+        """Integers are read as floats once they have a gap. Bring `array` or its record to floats, if the other is."""
+        numbers = self._at.get((array.header.location, array.header.dataset), [])
+        for number in numbers:
+            if (floats := array.as_type(self.inputs[number].dtype)).header.dtype.kind == "f":
+                array = floats
+        for number in numbers:
+            segment = self.inputs[number]
+            with suppress(DataError):  # a gap among the values that the model took in
+                if (then := array.as_type(segment.dtype)) is not array and self.recognizer.holds(segment, then):
+                    self.inputs[number] = self.recognizer.rehashed(segment, array)
+        return array
+
     def own(self, array: Array, stamp: str | None) -> list[int]:
         """The numbers of the segments that came from this very array."""
         own = self._at.get((parts_of(array) or array.header.location, array.header.dataset), [])

@@ -39,7 +39,7 @@ def array_of(segment: Segment) -> Array:
     if formats.spans_files(array) and not (array.header.location == paths[0] and has_outline(segment, array)):
         with suppress(UsageError):  # the model took this file of an image on its own
             return opened(apart=True)[0]
-    return array
+    return array.as_type(segment.dtype)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -111,8 +111,11 @@ class Recognizer:
 
     def upgraded(self, segment: Segment, array: Array) -> Segment:
         """With the present hashes, taken of an array that holds it."""
-        if segment.hash_version == HASH_VERSION:
-            return segment
+        return segment if segment.hash_version == HASH_VERSION else self.rehashed(segment, array)
+
+    def rehashed(self, segment: Segment, array: Array) -> Segment:
+        """With the type and the present hashes of an array that has its values."""
+        segment = replace(segment, dtype=array.header.dtype.name)
         samples, total = self.samples(array, segment.picks), self.total(array, segment.picks)
         opening = opening_in(array, segment)
         return replace(segment, samples=samples, total=total, opening=opening, hash_version=HASH_VERSION)

@@ -77,6 +77,10 @@ class Array(ABC):
         """The array for a caller that expects missing values. Integers may be searched, and give way to floats."""
         return self
 
+    def as_type(self, dtype: str) -> "Array":
+        """The same values as `dtype`, if only their gaps decide between that and the present type. Else this array."""
+        return self
+
     def stored_chunks(self) -> StoredChunks | None:
         """Which chunks exist. None if all of them do."""
         return None

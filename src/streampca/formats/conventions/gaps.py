@@ -25,13 +25,22 @@ _complete: dict[tuple[str | None, str | None], str | None] = {}
 
 def decode(raw: Array, scaling: Scaling | None, labels: Labels | None = None, **known: Any) -> Array:
     """As `Decoded`, but a scaling that is `optional` is applied only to an array that is seen to need it."""
-    decoded = Decoded(raw, scaling, labels, **known)
     if scaling is None or not scaling.optional:
-        return decoded
-    integers = CheckedIntegers(decoded, known)
+        return Decoded(raw, scaling, labels, **known)
+    decoded = _Floats(raw, scaling, labels, **known)
+    integers = decoded.integers = CheckedIntegers(decoded, known)
     if decoded.header.fill != decoded.header.fill and raw.stored_chunks():  # absent chunks read as missing values
         return decoded
     return decoded if integers.has_gaps(integers.ends()) else integers
+
+
+class _Floats(Decoded):
+    """Integers as floats, with NaN where they are missing."""
+
+    integers: Array
+
+    def as_type(self, dtype: str) -> Array:
+        return self.integers if self.integers.header.dtype == dtype else self
 
 
 class CheckedIntegers(Decoded):
@@ -60,6 +69,9 @@ class CheckedIntegers(Decoded):
             return self._floats
         _complete[place] = stamp
         return self
+
+    def as_type(self, dtype: str) -> Array:
+        return self._floats if self._floats.header.dtype == dtype else self
 
     def has_gaps(self, boxes: Iterable[Box]) -> bool:
         read = super().read
