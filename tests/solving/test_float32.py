@@ -7,6 +7,7 @@ from solving import float32_search
 from spectra import with_spectrum
 
 from streampca import PCA
+from streampca.numerics.image import Probe
 from streampca.numerics.products import Precision, Products, Shifted
 from streampca.numerics.worker import Worker
 from streampca.pca import fitted_of
@@ -108,6 +109,15 @@ def test_ordinary_data_takes_one_pass_in_float32_whatever_its_units(standardize)
     pca = PCA(8, standardize=standardize).fit(values := values.astype(np.float32))
     assert fitted_of(pca).state.products.rounding and pca.passes_ == 1
     assert_exact_and_covered(pca, values)
+
+
+def test_krylov_makes_no_pass_in_float64_over_ordinary_data(monkeypatch, force):
+    force("rows")
+    precisions, probe = [], Probe.of
+    monkeypatch.setattr(Probe, "of", lambda rows, rounded: precisions.append(rounded) or probe(rows, rounded=rounded))
+    values = normal(6000, 100) / np.sqrt(np.arange(1, 101)) @ normal(100, 1500, seed=1) + normal(6000, 1500, seed=2)
+    PCA(40, solver="krylov").fit(values.astype(np.float32))
+    assert all(precisions)
 
 
 def test_a_gram_matrix_whose_vectors_are_good_enough_is_not_made_again(always_rounding):

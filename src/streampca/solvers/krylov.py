@@ -15,6 +15,7 @@ from streampca.numerics.image import Image, Probe
 from streampca.numerics.lanczos import Eigen, block_width, lanczos
 from streampca.numerics.moments import Moments, check_finite
 from streampca.numerics.products import Shifted
+from streampca.numerics.rank import NULL
 from streampca.numerics.rounding import PROBES, directions, variance_tolerance
 from streampca.numerics.worker import Floats, Worker
 from streampca.solvers import base, wide
@@ -240,6 +241,11 @@ class _Measured:
         along = np.abs(gaps @ found.vectors.T)
         # Four deviations of what an error in no particular direction has along any vector.
         by_chance = 4 * np.linalg.norm(gaps, axis=1, keepdims=True) / math.sqrt(gaps.shape[1])
+        if len(found.values) >= PROBES:
+            # Rounded scores leave a little along every vector, in proportion to its deviation. Many show how much.
+            roots = np.sqrt(np.maximum(found.values / unit, NULL))
+            usual = 6 * np.median(along / roots, axis=1, keepdims=True) * roots
+            by_chance = np.maximum(by_chance, np.minimum(usual, 1e-7 * roots**2))
         # Each step gives one sample of them, which is a thirtieth of their size once in forty times.
         errors = found.errors + 30 * unit * np.linalg.norm(along * (along > by_chance), axis=0)
         if (errors <= variance_tolerance(found.values)).all():
