@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from streampca.formats import remote
+from streampca.formats import urls
 
 ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
 
@@ -32,7 +32,7 @@ def isolate(monkeypatch, endpoint):
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(remote, "FIRST_WAIT", timedelta(milliseconds=1))
+    monkeypatch.setattr(urls, "FIRST_WAIT", timedelta(milliseconds=1))
 
 
 class Bucket:

@@ -18,7 +18,7 @@ import zarr
 import streampca
 from streampca.cli import main
 from streampca.cli.parser import parse
-from streampca.model import RULES, SOLVERS, Reading
+from streampca.model import RULES, SOLVERS, ReadOptions
 
 web = servers.web
 PROGRAM = [sys.executable, "-m", "streampca"]
@@ -89,7 +89,7 @@ def test_every_setting_reaches_the_model(run):
 
 @pytest.mark.parametrize("line", ["fit a", "update m", "transform m a -o s", "reconstruct m a -o s", "info a"])
 def test_every_reading_option_is_a_flag(line):
-    for option in dataclasses.fields(Reading):
+    for option in dataclasses.fields(ReadOptions):
         flag = [f"--{option.name.replace('_', '-')}", *([] if option.name == "stack" else ["1"])]
         assert parse([*line.split(), *flag])[1][option.name] in ("1", 1)
 

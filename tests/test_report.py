@@ -11,7 +11,7 @@ import pytest
 import xarray
 
 import streampca
-from streampca.engine.budget import parse_size
+from streampca.budget import parse_size
 from streampca.errors import BudgetError, DataError, OutputExistsError, StoreError, UsageError
 from streampca.figures import page, sheet
 from streampca.figures.contents import gather, report_style

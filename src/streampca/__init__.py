@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from streampca.jobs.merge import merge
     from streampca.jobs.report import report
     from streampca.jobs.update import update, watch
+    from streampca.matrix.source import Source, open
     from streampca.pca import PCA, load
-    from streampca.source import Source, open
 
 __all__ = [
     "PCA",
@@ -64,14 +64,14 @@ __all__ = [
 
 _HOMES = {
     "PCA": "pca",
-    "Source": "source",
+    "Source": "matrix.source",
     "demo": "jobs.demo",
     "export": "jobs.export",
     "fit": "jobs.fit",
     "info": "jobs.info",
     "load": "pca",
     "merge": "jobs.merge",
-    "open": "source",
+    "open": "matrix.source",
     "reconstruct": "jobs.apply",
     "report": "jobs.report",
     "transform": "jobs.apply",

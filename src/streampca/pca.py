@@ -9,18 +9,20 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streampca.engine import allowance
-from streampca.engine.budget import Budget, parse_threads
-from streampca.engine.fold import Engine, running
+from streampca import budget
+from streampca.budget import Budget, parse_threads
+from streampca.core import intake, solving
+from streampca.core import merge as merging
+from streampca.core import transform as applying
+from streampca.core.batches import Buffer
+from streampca.core.pricing import overlay_bytes
+from streampca.core.transform import Output
 from streampca.errors import DataError, NotFittedError, UsageError
-from streampca.fitting import applying, intake, merging, solving
-from streampca.fitting.applying import Output
-from streampca.fitting.batches import Buffer
-from streampca.fitting.pricing import overlay_bytes
-from streampca.model import Count, Fitted, Settings, check_choice, most_components
-from streampca.numerics.worker import Floats
-from streampca.solvers.planner import Plan
-from streampca.source.inputs import Source
+from streampca.execution.engine import Engine, running
+from streampca.matrix.source import Source
+from streampca.model import Count, FittedModel, Settings, check_choice, most_components
+from streampca.numerics.workspace import Floats
+from streampca.planning.planner import Plan
 from streampca.store.disk import AnyPath, resolve
 from streampca.text import counted, html_table, text_table
 
@@ -56,7 +58,7 @@ class PCA:
         self.n_components, self.center, self.standardize, self.whiten = n_components, center, standardize, whiten
         self.ddof, self.solver, self.precision = ddof, solver, precision
         self.memory, self.threads, self.client, self.progress = memory, threads, client, progress
-        self._fitted: Fitted | None = None
+        self._fitted: FittedModel | None = None
         self._buffer: Buffer | None = None
         self._tokens: dict[str, str] = {}
         """For each path that this model was loaded from or saved to, what it held then."""
@@ -78,7 +80,7 @@ class PCA:
         intake.check_fitted(fitted := fitted_of(fresh))
         return self._afresh(fitted)
 
-    def _afresh(self, fitted: Fitted) -> Self:
+    def _afresh(self, fitted: FittedModel) -> Self:
         self._tokens = {}  # this is no longer the model that those paths hold
         return adopt(self, fitted)
 
@@ -182,18 +184,18 @@ class PCA:
         )
         self._tokens[place] = token
 
-    def _sibling(self, fitted: Fitted | None) -> "PCA":
+    def _sibling(self, fitted: FittedModel | None) -> "PCA":
         other = PCA(**{name: getattr(self, name) for name in (*_SETTINGS, *RUN)})
         other._fitted = fitted
         return other
 
-    def _unsolved(self) -> Fitted:
+    def _unsolved(self) -> FittedModel:
         self._flush()
         if self._fitted is None:
             raise NotFittedError("this PCA has seen no data yet: call fit or partial_fit first")
         return self._fitted
 
-    def _summed(self) -> Fitted:
+    def _summed(self) -> FittedModel:
         """With moments, and solved only if those need it."""
         fitted = self._unsolved()
         return fitted_of(self) if fitted.state is None else fitted
@@ -336,7 +338,7 @@ def engine_of(pca: PCA, *, here: bool = False) -> contextlib.AbstractContextMana
     return running(pca.memory, pca.threads, None if here else pca.client, False if here else pca.progress)
 
 
-def fitted_of(pca: PCA) -> Fitted:
+def fitted_of(pca: PCA) -> FittedModel:
     """All that the model knows, solved. Reads no input."""
     fitted, settings = pca._unsolved(), settings_of(pca)
     if fitted.solution is None or settings != fitted.settings:
@@ -345,7 +347,7 @@ def fitted_of(pca: PCA) -> Fitted:
     return fitted
 
 
-def adopt(pca: P, fitted: Fitted) -> P:
+def adopt(pca: P, fitted: FittedModel) -> P:
     pca._fitted, pca._buffer = fitted, None
     return pca
 
@@ -364,10 +366,10 @@ def load(
     from streampca.store.schema import from_bundle
 
     size = Footprint.of(path).loading_bytes
-    allowance.check_loading(Budget.of(memory), f"opening {os.fspath(path)}", size)
+    budget.check_loading(Budget.of(memory), f"opening {os.fspath(path)}", size)
     bundle, token = read(path)
     fitted = from_bundle(bundle)
-    allowance.spend(fitted.nbytes + overlay_bytes(fitted))
+    budget.spend(fitted.nbytes + overlay_bytes(fitted))
     pca = PCA(**dataclasses.asdict(fitted.settings), memory=memory, threads=threads, client=client, progress=progress)
     pca._tokens[str(resolve(path))] = token
     return adopt(pca, fitted)

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from streampca import pca
 from streampca.errors import UsageError, require
-from streampca.model import Count, Fitted
+from streampca.matrix.source import Source
+from streampca.model import Count, FittedModel
 from streampca.numerics.basis import complete, fix_signs
-from streampca.numerics.worker import Floats
-from streampca.source import Source
+from streampca.numerics.workspace import Floats
 
 try:
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -160,7 +160,7 @@ def _as_array(weights: ArrayLike | None) -> Floats | None:
     return None if weights is None else np.asarray(weights)
 
 
-def _fix_null_components(fitted: Fitted) -> None:
+def _fix_null_components(fitted: FittedModel) -> None:
     """Along no variance, rounding picks the components. Make them follow from the others alone, in place.
 
     scikit-learn requires that the order of the rows, or a weight in place of a repeat, change no score of new data.

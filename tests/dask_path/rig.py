@@ -9,7 +9,7 @@ import distributed
 import numpy as np
 import zarr
 
-from streampca.source import arrangement
+from streampca.planning import scheduler
 
 
 class Rig:
@@ -69,7 +69,7 @@ def stored(path, values, chunks):
 
 def cut_into(monkeypatch, count):
     """Make about `count` tasks of a pass over data that is small enough for one."""
-    price = arrangement._Pricer.price
+    price = scheduler._Pricer.price
 
     def small(self, staging, aligned, threads, shared, lines):
         lines = max(self.fewest, min(lines, self.all_lines // count))
@@ -77,4 +77,4 @@ def cut_into(monkeypatch, count):
         tiles = max(1, self.all_lines // way.tile_lines // count)
         return dataclasses.replace(way, task_tiles=(tiles, tiles))
 
-    monkeypatch.setattr(arrangement._Pricer, "price", small)
+    monkeypatch.setattr(scheduler._Pricer, "price", small)

@@ -28,7 +28,7 @@ SECRETS = [
 @pytest.fixture
 def quick_retries(client):
     def hurry():
-        from streampca.formats import remote
+        from streampca.formats import urls as remote
 
         remote.FIRST_WAIT = type(remote.FIRST_WAIT)(milliseconds=1)
 

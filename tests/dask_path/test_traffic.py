@@ -15,8 +15,8 @@ from oracle import assert_exact
 
 from dask_path.rig import cut_into, recording
 from streampca import PCA
-from streampca.engine import cluster
 from streampca.errors import UsageError
+from streampca.execution import cluster
 
 
 @pytest.fixture

@@ -132,7 +132,7 @@ def test_a_stored_member_is_checked_once_however_it_is_cut(tile, monkeypatch):
             np.testing.assert_array_equal(array.read(box, formats.allocate(array.header, shape_of(box))), VOLUMES[box])
 
     np.savez("a.npz", small=[1], x=np.asfortranarray(VOLUMES))
-    monkeypatch.setattr("streampca.formats.flat.STAGING_BYTES", 10_000)
+    monkeypatch.setattr("streampca.formats.binary.box_io.STAGING_BYTES", 10_000)
     read_all(array := formats.open_path("a.npz"))
     with monkeypatch.context() as patch:
         patch.delattr("deflate.crc32")

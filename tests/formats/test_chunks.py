@@ -11,10 +11,10 @@ import zarr
 from chunked import random_box, read, values
 
 from streampca.boxes import whole
-from streampca.formats import hdf5
-from streampca.formats import zarr as zarr_format
 from streampca.formats.base import allocate
-from streampca.formats.codecs import DAMAGE, Codecs
+from streampca.formats.chunked.codecs import DAMAGE, Codecs
+from streampca.formats.hdf5 import reader
+from streampca.formats.zarr import reader as zarr_format
 
 COMPRESSORS = {
     "zlib": zlib.compress,
@@ -77,7 +77,7 @@ def write(kind, folder, data, chunks):
             file.create_dataset("x", data=data, chunks=chunks, **options.get(kind, {}))
             if kind == "hdf5-scaled":
                 file["x"].attrs.update(scale_factor=1.0, _FillValue=-1)
-        return hdf5.open_file(str(folder / "x.h5"), None)
+        return reader.open_file(str(folder / "x.h5"), None)
     shards = (2 * chunks[0], chunks[1]) if kind == "zarr-sharded" else None
     zarr.create_array(folder / "x.zarr", data=data, chunks=chunks, shards=shards)
     return zarr_format.open_file(str(folder / "x.zarr"), None)

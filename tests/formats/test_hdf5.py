@@ -14,7 +14,7 @@ import pytest
 from chunked import DTYPES, assert_reads, flip, random_box, random_layout, read, values
 
 from streampca.errors import DataError, InputNotFoundError, UsageError
-from streampca.formats import hdf5
+from streampca.formats.hdf5 import reader
 
 DIRECT = [
     {},
@@ -38,7 +38,7 @@ def path(tmp_path):
 def write(path, data=DATA, **options):
     with h5py.File(path, "w") as file:
         file.create_dataset("x", data=data, **options)
-    return hdf5.open_file(path, None)
+    return reader.open_file(path, None)
 
 
 @pytest.mark.parametrize("seed", range(88))
@@ -53,7 +53,7 @@ def test_reads_equal_the_librarys(path, seed):
         box = random_box(rng, shape) if seed % 3 == 0 else ...
         dataset[box] = values(shape, dtype, seed)[box]
         expected = dataset[...]
-    array = hdf5.open_file(path, None)
+    array = reader.open_file(path, None)
     assert (array.raw.layout.codecs is not None) == (options in DIRECT)
     assert array.header.dtype.isnative
     assert_reads(pickle.loads(pickle.dumps(array)), expected, rng)
@@ -70,7 +70,7 @@ def test_every_kind_of_chunk_index(path, libver, maxshape):
             dataset = file.create_dataset("x", data.shape, "f4", chunks=(2, 2, 2), maxshape=maxshape)
             dataset[box] = data[box]
             expected = dataset[...]
-        np.testing.assert_array_equal(read(hdf5.open_file(path, None)), expected)
+        np.testing.assert_array_equal(read(reader.open_file(path, None)), expected)
 
 
 @pytest.mark.parametrize("dtype", [*DTYPES, np.longdouble])
@@ -78,7 +78,7 @@ def test_contiguous(path, dtype):
     data = values((90, 40, 30), dtype)
     with h5py.File(path, "w", userblock_size=1024) as file:
         file["x"] = data
-    array = hdf5.open_file(path, None)
+    array = reader.open_file(path, None)
     assert (array.header.chunks, array.header.fill, array.stored(0)) == ((1, 1, 1), None, None)
     assert_reads(array, data)
 
@@ -96,7 +96,7 @@ def test_padding_bits_are_not_values(path):
     with h5py.File(path, "w") as file:
         h5py.h5d.create(file.id, b"x", twelve_bits, h5py.h5s.create_simple(DATA.shape))
         file["x"][...] = -DATA
-    assert_reads(hdf5.open_file(path, None), -DATA)
+    assert_reads(reader.open_file(path, None), -DATA)
 
 
 def test_a_chunk_may_have_skipped_a_filter(path):
@@ -104,7 +104,7 @@ def test_a_chunk_may_have_skipped_a_filter(path):
     with h5py.File(path, "r+") as file:
         file["x"].id.write_direct_chunk((0, 0), DATA[:6].view("u1").reshape(-1, 4).T.tobytes(), filter_mask=0b10)
         file["x"].id.write_direct_chunk((6, 0), DATA[6:].tobytes(), filter_mask=0b11)
-    assert_reads(hdf5.open_file(path, None), DATA)
+    assert_reads(reader.open_file(path, None), DATA)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_corrupt_chunk_is_named(path, options):
     with h5py.File(path) as file:
         chunk = file["x"].id.get_chunk_info_by_coord((8, 3))
     flip(path, chunk.byte_offset + chunk.size // 2)
-    array = hdf5.open_file(path, None)
+    array = reader.open_file(path, None)
     np.testing.assert_array_equal(read(array, np.s_[0:8, 0:6]), DATA[:8])
     with pytest.raises(DataError, match=r"data\.h5:x: chunk \(2, 1\) is damaged: \w+"):
         read(array)
@@ -127,7 +127,7 @@ def test_missing_chunks_are_filled_and_counted(path, compression):
         dataset = file.create_dataset("x", (12, 6), "f4", chunks=(4, 3), fillvalue=-1, compression=compression)
         dataset[:4], dataset[8:, :3] = 1, 2
         expected = dataset[...]
-    array = hdf5.open_file(path, None)
+    array = reader.open_file(path, None)
     assert_reads(array, expected)
     assert (array.header.fill, list(array.stored(0)), list(array.stored(1))) == (-1, [2, 0, 1], [2, 1])
 
@@ -135,7 +135,7 @@ def test_missing_chunks_are_filled_and_counted(path, compression):
 def test_large_plain_chunks_are_read_in_part_and_counted_by_value(path):
     with h5py.File(path, "w") as file:
         file.create_dataset("x", (5, 1 << 19), "f4", chunks=(2, 1 << 19))[:2] = 3
-    array = hdf5.open_file(path, None)
+    array = reader.open_file(path, None)
     assert (array.header.chunks, list(array.stored(0))) == ((1, 1), [1, 1, 0, 0, 0])
     assert read(array, np.s_[1:3, 7:8]).tolist() == [[3], [0]]
 
@@ -151,7 +151,7 @@ def test_common_filters_are_decoded_outside_h5pys_lock(path, options):
 def test_unallocated_storage_behind_a_user_block(path):
     with h5py.File(path, "w", userblock_size=512) as file:
         file.create_dataset("x", (3, 2), "i2", fillvalue=7)
-    array = hdf5.open_file(path, None)
+    array = reader.open_file(path, None)
     assert (read(array).tolist(), list(array.stored(0)), array.header.fill) == ([[7, 7]] * 3, [0, 0, 0], 7)
 
 
@@ -159,7 +159,7 @@ def test_unallocated_storage_behind_a_user_block(path):
 def test_a_header_that_claims_petabytes(path, chunks):
     with h5py.File(path, "w") as file:
         file.create_dataset("x", (10**12, 1000), "f8", chunks=chunks)
-    array = hdf5.open_file(path, None)
+    array = reader.open_file(path, None)
     assert not read(array, np.s_[10**11 : 10**11 + 2, 0:5]).any()
     with pytest.raises(DataError, match="claims the shape"):
         array.stored(0)
@@ -172,20 +172,20 @@ def test_an_empty_array_opens(path):
 
 def test_files_that_are_not_whole(path):
     with pytest.raises(InputNotFoundError, match=r"data\.h5"):
-        hdf5.open_file(path, None)
+        reader.open_file(path, None)
     array = write(path, values((200, 200)))
     size = os.path.getsize(path)
     os.truncate(path, size // 2)
-    for call in (lambda: hdf5.open_file(path, None), lambda: read(array)):
+    for call in (lambda: reader.open_file(path, None), lambda: read(array)):
         with pytest.raises(DataError, match=r"data\.h5.*truncated"):
             call()
     os.truncate(path, 200)
     os.truncate(path, size)  # as a copy that reserves its space first
     with pytest.raises(DataError, match=r"data\.h5 is damaged"):
-        hdf5.open_file(path, None)
+        reader.open_file(path, None)
     flip(path, 1)
     with pytest.raises(DataError, match="not an HDF5 file"):
-        hdf5.open_file(path, None)
+        reader.open_file(path, None)
 
 
 def test_changes_after_opening_are_followed_or_refused(path):
@@ -238,14 +238,14 @@ with h5py.File({path!r}, "w", libver="latest") as file:
 
 def test_a_file_locked_by_its_writer(path):
     with writer(path, swmr=False), pytest.raises(DataError, match="locked by a program that is writing"):
-        hdf5.open_file(path, None)
+        reader.open_file(path, None)
 
 
 def test_a_file_being_written_under_swmr(path):
     with writer(path, swmr=True) as append:
-        first = hdf5.open_file(path, None)
+        first = reader.open_file(path, None)
         append()
-        second = hdf5.open_file(path, None)
+        second = reader.open_file(path, None)
         assert read(first)[:, 0].tolist() == [4] * 4
         assert read(second)[:, 0].tolist() == [4] * 4 + [8] * 4
         assert (first.stored(0), second.stored(0)) == (None, None)
@@ -259,7 +259,8 @@ def test_plugins_are_imported_only_when_needed_and_named_when_missing(path):
     script = f"""
 import sys
 from streampca.errors import MissingExtraError
-from streampca.formats import allocate, hdf5
+from streampca.formats import allocate
+from streampca.formats.hdf5 import reader as hdf5
 def total(name):
     array = hdf5.open_file({path!r}, name)
     return array.read((slice(0, 12), slice(0, 6)), allocate(array.header, (12, 6))).sum()
@@ -286,7 +287,7 @@ def test_a_live_dataset_that_is_open_for_writing(path, place, chunks):
     options = {"driver": "core", "backing_store": False} if place == "core" else {}
     with h5py.File(io.BytesIO() if place == "object" else path, "w", **options) as file:
         dataset = file.create_dataset("g/x", data=DATA, chunks=chunks)
-        array = hdf5.wrap(dataset)
+        array = reader.wrap(dataset)
         dataset[3] = 500  # not flushed
         expected = dataset[...]
         assert_reads(array, expected)
@@ -306,18 +307,18 @@ def test_a_path_that_this_process_is_writing(path):
     with h5py.File(path, "r+") as file:
         dataset = file["x"]
         dataset[3] = 500  # not flushed
-        assert_reads(hdf5.open_file(path, None), dataset[...])
+        assert_reads(reader.open_file(path, None), dataset[...])
 
 
 def test_a_live_dataset_whose_path_has_lost_its_meaning(path, tmp_path, monkeypatch):
     write(path, chunks=(4, 3))
     monkeypatch.chdir(tmp_path)
     with h5py.File("data.h5") as file:
-        assert hdf5.wrap(file["x"]).raw.layout.codecs is not None
+        assert reader.wrap(file["x"]).raw.layout.codecs is not None
         (tmp_path / "other").mkdir()
         monkeypatch.chdir(tmp_path / "other")
         write("data.h5", DATA + 1)
-        assert_reads(hdf5.wrap(file["x"]), DATA)
+        assert_reads(reader.wrap(file["x"]), DATA)
 
 
 def test_which_dataset_is_meant(path):
@@ -325,20 +326,20 @@ def test_which_dataset_is_meant(path):
         file.update({"a/movie": DATA, "rate": 30.0, "labels": np.arange(12), "note": "text"})
         file["alias"], file["soft"] = file["a/movie"], h5py.SoftLink("/a/movie")
         file["a/loop"] = file["/"]
-    assert hdf5.open_file(path, None).header.dataset == "a/movie"
-    assert [array.header.dataset for array in hdf5.list_arrays(path)] == ["a/movie", "labels"]
+    assert reader.open_file(path, None).header.dataset == "a/movie"
+    assert [array.header.dataset for array in reader.list_arrays(path)] == ["a/movie", "labels"]
     with h5py.File(path, "r+") as file:
         del file["a/loop"]
         file["b/other"] = DATA.T
     with pytest.raises(UsageError, match=r"a/movie \(12, 6\), b/other \(6, 12\).*--dataset"):
-        hdf5.open_file(path, None)
+        reader.open_file(path, None)
     with pytest.raises(UsageError, match=r"no dataset 'a/moive'.*a/movie \(12, 6\)"):
-        hdf5.open_file(path, "a/moive")
-    assert_reads(hdf5.open_file(path, "/b/"), DATA.T)
-    assert_reads(hdf5.open_file(path, "soft"), DATA)
+        reader.open_file(path, "a/moive")
+    assert_reads(reader.open_file(path, "/b/"), DATA.T)
+    assert_reads(reader.open_file(path, "soft"), DATA)
     for name, cause in [("note", "text"), ("rate", "single number")]:
         with pytest.raises(DataError, match=cause):
-            hdf5.open_file(path, name)
+            reader.open_file(path, name)
 
 
 def test_reference_files_equal_h5py(reference):
@@ -349,7 +350,7 @@ def test_reference_files_equal_h5py(reference):
             file.visit(names.append)
             datasets = {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
             numeric = {name for name, dataset in datasets.items() if dataset.shape and dataset.dtype.kind in "biuf"}
-            arrays = {array.header.dataset: array for array in hdf5.list_arrays(str(path))}
+            arrays = {array.header.dataset: array for array in reader.list_arrays(str(path))}
             assert arrays.keys() == numeric
             for name in numeric:
                 assert_reads(arrays[name], datasets[name][...])

@@ -8,7 +8,7 @@ import xarray as xr
 from chunked import assert_reads, read, values
 
 from streampca.errors import DataError, UsageError
-from streampca.formats import hdf5
+from streampca.formats.hdf5 import reader
 
 COUNTS = values((12, 3), "i2")
 
@@ -27,7 +27,7 @@ def write_nwb(path, channels=None, **attrs):
         if channels is not None:
             series.create_dataset("channel_conversion", data=channels).attrs["axis"] = 1
         file["units/waveform_mean"] = np.ones((4, 9))
-    return hdf5.open_file(path, None)
+    return reader.open_file(path, None)
 
 
 def test_nwb_without_scaling_keeps_its_integers(path):
@@ -66,10 +66,10 @@ def write_matlab(path, **variables):
 def test_matlab_keeps_its_own_axis_order(path):
     movie, row = values((4, 5, 6)), np.ones((1, 7))
     write_matlab(path, movie=("single", movie), t=("double", row), title=("char", np.ones((2, 9), "u2")))
-    array = hdf5.open_file(path, None)
+    array = reader.open_file(path, None)
     assert (array.header.order, array.header.chunks) == ((2, 1, 0), (1, 5, 6))
     assert_reads(array, movie)
-    assert [listed.header.shape for listed in hdf5.list_arrays(path)] == [(4, 5, 6), (1, 7)]
+    assert [listed.header.shape for listed in reader.list_arrays(path)] == [(4, 5, 6), (1, 7)]
 
 
 @pytest.mark.parametrize(
@@ -85,13 +85,13 @@ def test_matlab_types_that_are_refused(path, kind, data, word):
     write_matlab(path, x=(kind, data))
     for dataset in ("x", None):
         with pytest.raises(DataError, match=f":x holds .*{word}"):
-            hdf5.open_file(path, dataset)
+            reader.open_file(path, dataset)
 
 
 def test_a_sparse_matrix_is_not_passed_over_for_a_lesser_one(path):
     write_matlab(path, counts=("sparse", np.arange(5)), layout=("double", np.ones((5, 2))))
     with pytest.raises(UsageError, match=r"counts \(sparse\), layout \(5, 2\)"):
-        hdf5.open_file(path, None)
+        reader.open_file(path, None)
 
 
 @pytest.mark.filterwarnings("ignore:.*multiple fill values")
@@ -126,10 +126,10 @@ def test_netcdf_values_equal_xarrays(path, dtype, fill, attrs, fletcher32):
         variable[:] = np.arange(-30, 30).reshape(10, 6).astype(dtype)
         variable.setncatts(attrs)
     expected = xr.load_dataset(path, engine="netcdf4")["v"].values
-    array = hdf5.open_file(path, None)
+    array = reader.open_file(path, None)
     assert (array.header.dtype, array.header.axes, array.coordinate(0)) == (expected.dtype, ("row", "column"), None)
     assert_reads(array, expected)
-    assert len(hdf5.list_arrays(path)) == 1
+    assert len(reader.list_arrays(path)) == 1
 
 
 def test_netcdf_coordinates(path):
@@ -141,7 +141,7 @@ def test_netcdf_coordinates(path):
             "depth": (("site", "day"), np.ones((3, 12))),
         },
     ).to_netcdf(path, engine="netcdf4", encoding={"day": {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -1}})
-    array = pickle.loads(pickle.dumps(hdf5.open_file(path, None)))
+    array = pickle.loads(pickle.dumps(reader.open_file(path, None)))
     assert (array.header.dataset, array.header.axes, array.header.time) == ("sst", ("site", "day"), 1)
     assert array.coordinate(0).values.tolist() == ["a", "bé", "c"]
     assert array.coordinate(1).values.tolist() == list(np.arange(12) / 2)
@@ -152,7 +152,7 @@ def test_labels_name_axes_but_do_not_declare_time(path):
     with h5py.File(path, "w") as file:
         file["x"] = COUNTS
         file["x"].dims[0].label = "t"
-    header = hdf5.open_file(path, None).header
+    header = reader.open_file(path, None).header
     assert (header.axes, header.time) == (("t", None), None)
 
 
@@ -160,22 +160,22 @@ def test_our_own_output(path):
     with h5py.File(path, "w") as file:
         file.attrs["streampca"] = "{}"
         file.update(scores=COUNTS, mask=np.ones((4, 4)))
-    assert_reads(hdf5.open_file(path, None), COUNTS)
+    assert_reads(reader.open_file(path, None), COUNTS)
 
 
 def test_reference_netcdf_equals_xarray(reference):
     path = str(reference / "hdf5" / "cloud_top_height.nc")
     expected = xr.load_dataset(path, decode_times=False, engine="netcdf4")
-    arrays = {array.header.dataset: array for array in hdf5.list_arrays(path)}
+    arrays = {array.header.dataset: array for array in reader.list_arrays(path)}
     assert arrays.keys() == {name for name, variable in expected.variables.items() if variable.ndim}
     for name, array in arrays.items():
         np.testing.assert_array_equal(read(array), expected[name].values, strict=True)
-    height = hdf5.open_file(path, None)
+    height = reader.open_file(path, None)
     assert (height.header.dataset, height.header.axes) == ("HT", ("y", "x"))
     np.testing.assert_array_equal(height.coordinate(1).values, expected["x"].values)
 
 
 def test_reference_nwb(reference):
-    array = hdf5.open_file(str(reference / "hdf5" / "matnwb_ecephys_tutorial.nwb"), None)
+    array = reader.open_file(str(reference / "hdf5" / "matnwb_ecephys_tutorial.nwb"), None)
     assert (array.header.dataset, array.header.shape, array.header.time) == ("acquisition/ECoG/data", (1000, 10), 0)
     assert np.diff(array.coordinate(0).values) == pytest.approx(1 / 200)

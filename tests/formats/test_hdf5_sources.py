@@ -6,7 +6,7 @@ import pytest
 from chunked import assert_reads, read, values
 
 from streampca.errors import DataError
-from streampca.formats import hdf5
+from streampca.formats.hdf5 import reader
 
 DATA = values((12, 6))
 
@@ -28,7 +28,7 @@ def write_virtual(folder, parts=(0, 1, 2), sliced=False):
 
 
 def test_a_virtual_dataset_knows_its_sources(tmp_path):
-    array = hdf5.open_file(write_virtual(tmp_path), None)
+    array = reader.open_file(write_virtual(tmp_path), None)
     assert_reads(array, DATA)
     assert array.header.members == tuple(str(tmp_path / f"part{part}.h5") for part in range(3))
     assert (array.header.chunks, array.stored(0)) == ((2, 6), None)
@@ -49,15 +49,15 @@ def test_a_virtual_dataset_knows_its_sources(tmp_path):
 )
 def test_a_bad_source_is_never_read_as_fill(tmp_path, harm, cause, sliced):
     path = write_virtual(tmp_path, sliced=sliced)
-    array = hdf5.open_file(path, None)
+    array = reader.open_file(path, None)
     harm(tmp_path / "part1.h5")
-    for call in (lambda: read(array), lambda: hdf5.open_file(path, None)):
+    for call in (lambda: read(array), lambda: reader.open_file(path, None)):
         with pytest.raises(DataError, match=rf"part1\.h5.*{cause}"):
             call()
 
 
 def test_what_no_source_covers_is_not_stored(tmp_path):
-    array = hdf5.open_file(write_virtual(tmp_path, parts=(0, 2)), None)
+    array = reader.open_file(write_virtual(tmp_path, parts=(0, 2)), None)
     assert (list(array.stored(0)), array.header.fill, read(array)[5, 0]) == ([1, 1, 0, 0, 1, 1], -1, -1)
 
 
@@ -70,7 +70,7 @@ def test_numbered_sources(tmp_path):
         h5py.h5d.create(file.id, b"x", h5py.h5t.IEEE_F32LE, space, dcpl=properties)
     for part in range(3):
         write_source(tmp_path / f"part{part}.h5", DATA[4 * part : 4 * part + 4])
-    array = hdf5.open_file(str(tmp_path / "virtual.h5"), None)
+    array = reader.open_file(str(tmp_path / "virtual.h5"), None)
     assert len(array.header.members) == 3
     assert_reads(array, DATA)
 
@@ -79,7 +79,7 @@ def test_external_storage(tmp_path):
     path, first, second = (str(tmp_path / name) for name in ("data.h5", "first.bin", "second.bin"))
     with h5py.File(path, "w") as file:
         file.create_dataset("x", data=DATA, external=[(first, 10, 100), (second, 0, h5py.h5f.UNLIMITED)])
-    array = hdf5.open_file(path, None)
+    array = reader.open_file(path, None)
     assert_reads(array, DATA)
     assert (array.header.members, array.stored(0)) == ((first, second), None)
     os.truncate(second, 187)
@@ -87,16 +87,16 @@ def test_external_storage(tmp_path):
         read(array)
     os.remove(first)
     with pytest.raises(DataError, match=r"first\.bin is missing"):
-        hdf5.open_file(path, None)
+        reader.open_file(path, None)
 
 
 def test_a_link_to_another_file(tmp_path):
     write_source(tmp_path / "frames.h5", DATA)
     with h5py.File(tmp_path / "master.h5", "w") as file:
         file["entry/data"] = h5py.ExternalLink("frames.h5", "x")
-    array = hdf5.open_file(str(tmp_path / "master.h5"), None)
+    array = reader.open_file(str(tmp_path / "master.h5"), None)
     np.testing.assert_array_equal(read(array), DATA)
     assert array.header.members == (str(tmp_path / "frames.h5"),)
     os.remove(tmp_path / "frames.h5")
     with pytest.raises(DataError, match=r"link to frames\.h5"):
-        hdf5.open_file(str(tmp_path / "master.h5"), None)
+        reader.open_file(str(tmp_path / "master.h5"), None)

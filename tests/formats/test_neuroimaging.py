@@ -11,9 +11,9 @@ import pytest
 from streampca import formats
 from streampca.boxes import shape_of, whole
 from streampca.errors import DataError
-from streampca.formats import streamed
 from streampca.formats.base import allocate
-from streampca.formats.gzipped import Gzipped
+from streampca.formats.binary import compressed
+from streampca.formats.binary.gzipped import Gzipped
 
 BOLD = np.random.default_rng(0).integers(0, 4000, (8, 7, 6, 10)).astype(np.int16)
 AFFINE = np.array([[0, -2.0, 0, 90], [3, 0, 0, -126], [0, 0, 4, -72], [0, 0, 0, 1]])
@@ -81,7 +81,7 @@ def test_the_checksum_is_verified_with_the_last_volume(tmp_path, box):
 
 
 def test_streams_left_half_read_hold_few_descriptors(tmp_path, monkeypatch):
-    monkeypatch.setattr(streamed, "_MOST_PAUSED", 3)
+    monkeypatch.setattr(compressed, "_MOST_PAUSED", 3)
     arrays = [bold(tmp_path / f"{number}.nii.gz") for number in range(10)]
     for start in (0, 1):
         for array in arrays:

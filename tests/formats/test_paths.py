@@ -12,7 +12,7 @@ from chunked import assert_reads
 
 from streampca import formats
 from streampca.errors import DataError, InputNotFoundError, UsageError
-from streampca.formats import raw
+from streampca.formats.binary import raw
 
 
 @pytest.fixture

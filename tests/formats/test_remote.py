@@ -11,8 +11,8 @@ from chunked import assert_reads, read, values
 from zarr.codecs import GzipCodec
 
 from streampca.errors import DataError, InputNotFoundError, UsageError
-from streampca.formats import remote
-from streampca.formats.zarr import list_arrays, open_file
+from streampca.formats import urls
+from streampca.formats.zarr.reader import list_arrays, open_file
 
 s3, web = servers.s3, servers.web
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
@@ -46,13 +46,13 @@ def everything_said(error):
     ],
 )
 def test_the_public_part_of_a_url(url, shown):
-    assert remote.is_url(url)
-    assert remote.public(url) == shown
+    assert urls.is_url(url)
+    assert urls.public(url) == shown
 
 
 def test_paths_are_not_urls():
     for path in ("data.zarr", "/a/b?c", "run:1/x@y", "folder/s3://x"):
-        assert (remote.is_url(path), remote.public(path)) == (False, path)
+        assert (urls.is_url(path), urls.public(path)) == (False, path)
     with pytest.raises(UsageError, match=r"^ftp://127.0.0.1/a: only s3"):
         open_file("ftp://user:secret@127.0.0.1/a", None)
 
@@ -142,7 +142,7 @@ def test_a_failed_probe_is_not_an_unwritten_chunk(web, tmp_path):
 def test_a_timeout_is_an_error(web, tmp_path, monkeypatch):
     write(tmp_path)
     array, released = open_file(f"{web.url}/data.zarr", None), threading.Event()
-    monkeypatch.setattr(remote, "TIMEOUT", timedelta(milliseconds=50))
+    monkeypatch.setattr(urls, "TIMEOUT", timedelta(milliseconds=50))
     web.fault = lambda path, attempt: released.wait() and "drop"
     try:
         with pytest.raises(DataError, match="timed out"):

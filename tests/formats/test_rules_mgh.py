@@ -9,7 +9,7 @@ from described import assert_alike, opened, values_of
 
 from streampca import formats
 from streampca.errors import DataError
-from streampca.formats import mgh
+from streampca.formats.imaging import mgh
 
 BOLD = np.random.default_rng(0).integers(-50, 50, (4, 5, 3, 6))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streampca.errors import DataError
-from streampca.formats.table import read_table
+from streampca.formats.tables.text import read_table
 
 
 def table(tmp_path, text):

@@ -15,7 +15,7 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Sharding
 from zarr.storage import MemoryStore, ZipStore
 
 from streampca.errors import DataError, InputNotFoundError, UsageError
-from streampca.formats.zarr import list_arrays, open_file, wrap
+from streampca.formats.zarr.reader import list_arrays, open_file, wrap
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning", "ignore:.*does not have a Zarr V3")
 DATA = values((12, 6))
@@ -91,7 +91,8 @@ def test_the_common_case_does_not_import_zarr(path):
     zarr.create_array(path, data=DATA, chunks=(2, 3), shards=(4, 6))
     script = f"""
 import sys
-from streampca.formats import allocate, zarr
+from streampca.formats import allocate
+from streampca.formats.zarr import reader as zarr
 array = zarr.open_file({path!r}, None)
 print(array.read((slice(0, 12), slice(0, 6)), allocate(array.header, (12, 6))).sum(), array.stored(0))
 print({{"zarr", "h5py", "obstore"}} & set(sys.modules))

@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from streampca.fitting import applying
-from streampca.solvers import planner
-from streampca.source import tiles
-from streampca.source.arrangement import arrange
-from streampca.source.selection import View
+from streampca.core import transform
+from streampca.execution import sweeps
+from streampca.matrix import tiles
+from streampca.matrix.selection import View
+from streampca.planning import planner
+from streampca.planning.scheduler import arrange
 
 
 @pytest.fixture
@@ -33,9 +34,9 @@ def cut(monkeypatch):
             )
 
         monkeypatch.setattr(planner, "arrange", finely)
-        monkeypatch.setattr(applying, "arrange", finely)
+        monkeypatch.setattr(transform, "arrange", finely)
         monkeypatch.setattr(tiles, "TILE_BYTES", 2000)
-        monkeypatch.setattr(tiles, "_PART_VALUES", 100)
+        monkeypatch.setattr(sweeps, "_PART_VALUES", 100)
 
     return cut
 

@@ -12,9 +12,9 @@ from reading.plain import write
 
 import streampca
 from streampca import StreamPCAError
+from streampca.budget import parse_size
 from streampca.cli import main
-from streampca.engine.budget import parse_size
-from streampca.model import Reading
+from streampca.model import ReadOptions
 
 GOOD = np.random.default_rng(0).normal(size=(40, 6))
 
@@ -89,7 +89,9 @@ NONSENSE = [
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("option", [field.name for field in dataclasses.fields(Reading)] + ["sample_weight", "data"])
+@pytest.mark.parametrize(
+    "option", [field.name for field in dataclasses.fields(ReadOptions)] + ["sample_weight", "data"]
+)
 def test_nonsense_in_an_option_is_an_error_of_ours_or_harmless(tmp_path, monkeypatch, option):
     monkeypatch.chdir(tmp_path)
     path, refused = write(tmp_path / "in.h5", GOOD.reshape(40, 2, 3), (8, 2, 3)), 0

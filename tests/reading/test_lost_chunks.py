@@ -14,7 +14,7 @@ from oracle import assert_exact
 import streampca
 from streampca import PCA, DataError, UsageError
 from streampca.boxes import Grid, whole
-from streampca.formats.hdf5_array import Hdf5Array
+from streampca.formats.hdf5.array import Hdf5Array
 
 MOVIE = np.random.default_rng(0).normal(1000, 50, (40, 16, 16))
 HOLE = np.s_[20:24, 8:, :8]

@@ -7,9 +7,9 @@ from solving import float32_search
 from spectra import with_spectrum
 
 from streampca import PCA
-from streampca.numerics.image import Probe
+from streampca.numerics.block_product import Probe
 from streampca.numerics.products import Precision, Products, Shifted
-from streampca.numerics.worker import Worker
+from streampca.numerics.workspace import Workspace
 from streampca.pca import fitted_of
 from streampca.solvers import base
 
@@ -68,7 +68,7 @@ def test_the_probes_find_the_error_along_each_eigenvector(make, in_turn):
     values = make(24_000).astype(np.float32)
     products, shift = Products.empty(values.shape[1]), np.zeros(values.shape[1], np.float32)
     for part in np.split(values, 24):
-        products.add(Shifted(part, shift), Precision("rounded", probes_in_turn=in_turn), Worker())
+        products.add(Shifted(part, shift), Precision("rounded", probes_in_turn=in_turn), Workspace())
     matrix = products.symmetric()
     spectrum, vectors = np.linalg.eigh(matrix)
     spectrum, vectors = spectrum[:-4:-1], vectors.T[:-4:-1]
@@ -84,7 +84,7 @@ def test_a_late_event_on_two_channels_gets_every_probe(turn):
     products, precision = Products.empty(64), Precision("rounded", probes_in_turn=True)
     for part in np.split(values, 16 + turn):
         before = products.rounding and products.rounding.image.copy()
-        products.add(Shifted(part, np.zeros(64, np.float32)), precision, Worker())
+        products.add(Shifted(part, np.zeros(64, np.float32)), precision, Workspace())
         probes_used = np.count_nonzero((products.rounding.image - (0 if before is None else before)).any(axis=0))
         assert probes_used == 8 or np.abs(part).max() < 30
 

@@ -15,9 +15,9 @@ from oracle import assert_exact
 
 import streampca
 from streampca import PCA, BudgetError
-from streampca.engine.budget import parse_size
+from streampca.budget import parse_size
+from streampca.execution import reader
 from streampca.model import Features, sharing
-from streampca.source import reader
 from streampca.store import zarr_chunks
 
 SHAPE = (128, 128, 128)

@@ -13,11 +13,10 @@ from oracle import assert_exact
 from spectra import SPECTRA, with_spectrum
 
 import streampca
-from streampca import PCA
-from streampca.engine import budget
-from streampca.formats import chunks
+from streampca import PCA, budget
+from streampca.formats.chunked import chunks
 from streampca.numerics import eigen
-from streampca.solvers import planner
+from streampca.planning import planner
 
 
 def claimed(folder, shape, chunk):

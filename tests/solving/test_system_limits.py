@@ -14,8 +14,7 @@ import pytest
 from oracle import assert_exact
 
 import streampca
-from streampca import PCA
-from streampca.engine import budget
+from streampca import PCA, budget
 from streampca.system import address_space, resources, scratch
 
 MB = 10**6

@@ -10,9 +10,9 @@ from updating.lab import assert_holds, fit, write, write_frames
 import streampca
 from streampca import PCA, update
 from streampca.errors import DataError
-from streampca.fitting.recognition import Recognizer
-from streampca.source.fingerprint import sample_boxes
-from streampca.source.selection import View
+from streampca.history.recognition import Recognizer
+from streampca.matrix.fingerprint import sample_boxes
+from streampca.matrix.selection import View
 
 
 def blank_samples(values):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from streampca.boxes import Grid, whole
-from streampca.source import legacy_checksum
-from streampca.source.checksum import checksum, checksums_along
-from streampca.source.multipliers import PRIME, complex_limbs, limb_worths, multiplier
+from streampca.matrix import legacy_checksum
+from streampca.matrix.checksum import checksum, checksums_along
+from streampca.matrix.multipliers import PRIME, complex_limbs, limb_worths, multiplier
 
 DTYPES = pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "f2", "u4", "i4", "f4", "u8", "i8", "f8"])
 SHAPES = [(1, 1), (700,), (3, 600), (600, 3), (270, 31), (5, 40, 7), (3, 4, 3, 5)]

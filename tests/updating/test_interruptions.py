@@ -18,7 +18,7 @@ import streampca
 from streampca import PCA
 from streampca.cli import main
 from streampca.errors import InputNotFoundError, OutputExistsError, StoreError
-from streampca.source.blocks import Blocks
+from streampca.execution.blocks import Blocks
 from streampca.store.checkpoint import Checkpoints
 from streampca.store.lock import locked
 
@@ -163,7 +163,7 @@ def test_a_quick_fit_writes_no_checkpoint(monkeypatch):
     assert_exact(job.run(checkpoint_every=60), job.values)
 
 
-@pytest.mark.parametrize("stopped_in", ["streampca.fitting.applying.transform", "streampca.store.checkpoint.remove"])
+@pytest.mark.parametrize("stopped_in", ["streampca.core.transform.transform", "streampca.store.checkpoint.remove"])
 def test_a_fit_that_is_stopped_after_saving_its_model_goes_on_to_its_scores(monkeypatch, stopped_in):
     def stop(*args):
         raise Stopped

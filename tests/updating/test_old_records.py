@@ -13,11 +13,11 @@ import streampca
 from streampca import update
 from streampca.boxes import whole
 from streampca.errors import DataError
-from streampca.fitting.recognition import array_of
+from streampca.history.recognition import array_of
+from streampca.matrix import legacy_checksum as legacy
+from streampca.matrix.fingerprint import read_box, sample_boxes
+from streampca.matrix.selection import View
 from streampca.pca import adopt, fitted_of
-from streampca.source import legacy_checksum as legacy
-from streampca.source.fingerprint import read_box, sample_boxes
-from streampca.source.selection import View
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 VALUES = recording(30_000, 4)

@@ -12,8 +12,8 @@ from updating.lab import append, assert_holds, contents, fit, recording, touch, 
 
 from streampca import PCA, update
 from streampca.errors import DataError, InputNotFoundError, UsageError
-from streampca.fitting import coverage, recognition, record
-from streampca.source.reader import Reader
+from streampca.execution.reader import Reader
+from streampca.history import coverage, recognition, record
 from streampca.store.schema import describe_model
 
 VALUES = recording(100)

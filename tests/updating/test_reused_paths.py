@@ -10,9 +10,9 @@ from updating.lab import append, assert_holds, fit, recording, touch, write, wri
 import streampca
 from streampca import update
 from streampca.errors import DataError
-from streampca.fitting.record import can_reread
+from streampca.history.record import can_reread
+from streampca.matrix.selection import parse_select
 from streampca.pca import fitted_of
-from streampca.source.selection import parse_select
 
 MORE = recording(20, seed=9)
 MERGED = ("[0-9].zarr", "m.zarr")

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Sequence
 
 from streampca.cli.parser import parse
-from streampca.cli.signals import run_stoppably
 from streampca.cli.terminal import Terminal
 from streampca.errors import StreamPCAError, UsageError
+from streampca.system.signals import run_stoppably
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -64,15 +64,15 @@ def demo(show: Show, out: str = "streampca-demo", **given: Any) -> None:
 
 def _budgeted(given: dict[str, Any]) -> dict[str, Any]:
     """Here the budget is for the whole process, not for what the call adds."""
-    from streampca.engine.budget import Budget
+    from streampca.budget import Budget
 
     return {**given, "memory": Budget.for_process(given.get("memory"))}
 
 
 def _limited_to(threads: int | None) -> AbstractContextManager[None]:
     """For the calls that have no threads of their own, but for those of BLAS."""
-    from streampca.engine.blas import blas_threads
-    from streampca.engine.budget import parse_threads
+    from streampca.budget import parse_threads
+    from streampca.system.blas import blas_threads
 
     return blas_threads(parse_threads(threads))
 

@@ -64,7 +64,7 @@ class Terminal:
         """Any message may quote an argument that it did not expect to be a URL; argparse's do."""
         for url in self._urls:
             for spelling in filter(text.__contains__, (url, repr(url)[1:-1])):
-                from streampca.formats.remote import public
+                from streampca.formats.urls import public
 
                 text = text.replace(spelling, public(url))
         return text

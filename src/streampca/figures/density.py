@@ -12,7 +12,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 
 from streampca.figures.field import Field
 from streampca.figures.style import BLUE, axis_label, colour_bar, label, open_frame, say
-from streampca.numerics.worker import Floats
+from streampca.numerics.workspace import Floats
 from streampca.text import counted
 
 MOST_POINTS = 3000

@@ -7,7 +7,7 @@ import numpy as np
 from streampca.figures.paths import ShownPaths
 from streampca.figures.scores import Scores
 from streampca.figures.text import percent
-from streampca.model import Named, Reading
+from streampca.model import Overlay, ReadOptions
 from streampca.pca import PCA, fitted_of
 from streampca.store.schema import state_id
 from streampca.text import counted
@@ -52,7 +52,7 @@ def details(pca: PCA, scores: Scores | None) -> Facts:
     passes = f", {counted(fitted.passes, 'pass', 'passes')} over the data" if fitted.passes else ""
     return [
         *facts,
-        ("Reading", _reading(fitted.reading, paths)),
+        ("ReadOptions", _reading(fitted.reading, paths)),
         ("Settings", ", ".join(f"{name}={value}" for name, value in asdict(fitted.settings).items())),
         ("Solver", fitted.solver + (" (approximate)" if fitted.solver == "sketch" else "") + passes),
         ("Accuracy", _accuracy(pca)),
@@ -86,14 +86,14 @@ def variances(pca: PCA, most: int) -> list[tuple[str, ...]]:
     ]
 
 
-def _reading(reading: Reading, paths: ShownPaths) -> str:
+def _reading(reading: ReadOptions, paths: ShownPaths) -> str:
     given = {each.name: value for each in fields(reading) if (value := getattr(reading, each.name)) != each.default}
     given |= {name: paths.template(given[name]) for name in _FILE_OPTIONS if isinstance(given.get(name), str)}
     return ", ".join(f"{name}={_option(value)}" for name, value in given.items()) or "the defaults"
 
 
 def _option(value: object) -> str:
-    if isinstance(value, Named):
+    if isinstance(value, Overlay):
         return f"an array of {' × '.join(map(str, value.values.shape)) or 1}"
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 

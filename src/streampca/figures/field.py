@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import Box, Grid, Shape, grow, shape_of, whole
-from streampca.model import Coordinate, Fitted
-from streampca.numerics.worker import Floats
+from streampca.model import Coordinate, FittedModel
+from streampca.numerics.workspace import Floats
 
 BLOCK_VALUES = 1 << 18
 
@@ -62,7 +62,7 @@ class Field:
         return tuple(dimension.size for dimension in self.dimensions)
 
 
-def over_features(fitted: Fitted, rows: Floats) -> Field:
+def over_features(fitted: FittedModel, rows: Floats) -> Field:
     """`rows`, of shape (layers, kept features), in the features' shape. Never copies them whole."""
     features, reading = fitted.features, fitted.reading
     names, shape = features.dims or ("feature",), features.shape or (1,)

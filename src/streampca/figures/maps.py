@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from streampca.figures.montage import Montage
 from streampca.figures.style import colour_bar
-from streampca.numerics.worker import Floats
+from streampca.numerics.workspace import Floats
 
 SATURATED = 0.005
 """The share of points that may lie beyond the colour scale, so that a few bright ones do not wash out the rest."""

@@ -17,7 +17,7 @@ from streampca.figures.text import percent
 from streampca.figures.thumbnail import Planes, Trace, thumbnail
 from streampca.figures.traces import draw_trace
 from streampca.figures.variance import draw_cumulative, draw_scree
-from streampca.numerics.worker import Floats
+from streampca.numerics.workspace import Floats
 from streampca.pca import PCA, fitted_of
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from streampca.formats import Header
-from streampca.model import Segment
+from streampca.model import InputRecord
 
 _SCHEME = re.compile(r"^[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _PATH_IN_TEXT = re.compile(r"(?<!\S)(?:~|\.\.|[a-z][a-z0-9+.-]+:/)?/\S.*?(?= and | to | hold|$)", re.IGNORECASE)
@@ -14,7 +14,7 @@ _PATH_IN_TEXT = re.compile(r"(?<!\S)(?:~|\.\.|[a-z][a-z0-9+.-]+:/)?/\S.*?(?= and
 class ShownPaths:
     """Paths relative to the common folder of a model's inputs. A file outside that folder shows only its name."""
 
-    def __init__(self, inputs: Sequence[Segment]) -> None:
+    def __init__(self, inputs: Sequence[InputRecord]) -> None:
         self._inputs = inputs
         self._folder = _common_folder([file for segment in inputs for file in segment.files])
 
@@ -24,12 +24,12 @@ class ShownPaths:
         is_inside = bool(self._folder) and parts[:depth] == self._folder and len(parts) > depth
         return "/".join(parts[depth:]) if is_inside else parts[-1]
 
-    def input(self, segment: Segment) -> str:
+    def input(self, segment: InputRecord) -> str:
         if len(segment.frames) > 1:
             return f"{self.file(segment.frames[0])} to {self.array(segment, segment.frames[-1])}"
         return self.array(segment)
 
-    def array(self, array: Header | Segment, location: str | None = None) -> str:
+    def array(self, array: Header | InputRecord, location: str | None = None) -> str:
         """The file, and the dataset in it."""
         if not (location := location or array.location):
             return array.name

@@ -11,7 +11,7 @@ from streampca.figures.maps import ceiling
 from streampca.figures.montage import Montage
 from streampca.figures.style import inches_from
 from streampca.figures.text import LITERAL
-from streampca.numerics.worker import Floats
+from streampca.numerics.workspace import Floats
 
 _WHEEL_PIXELS = 161
 _GAIN = 1.5  # the brightest points are few, and the rest would be dim beside them

@@ -14,8 +14,8 @@ from streampca.errors import DataError
 from streampca.figures.field import BLOCK_VALUES, Dimension, Field
 from streampca.figures.paths import ShownPaths
 from streampca.formats import Array, Header, allocate, open_path, wrap
-from streampca.model import Coordinate, Fitted
-from streampca.numerics.worker import Floats
+from streampca.model import Coordinate, FittedModel
+from streampca.numerics.workspace import Floats
 from streampca.store.outputs import read_output_attrs
 from streampca.store.schema import check_scores
 
@@ -52,7 +52,7 @@ def reading_bytes(scores: Any, layers: int) -> int:
     return header.read_memory + 5 * 8 * layers * math.prod(_tile(header, layers))
 
 
-def open_scores(scores: Any, fitted: Fitted) -> Scores:
+def open_scores(scores: Any, fitted: FittedModel) -> Scores:
     """`scores` is a path or an array of shape (*samples, k)."""
     array, attrs = _open(scores)
     if attrs:
@@ -78,7 +78,7 @@ def open_scores(scores: Any, fitted: Fitted) -> Scores:
     return Scores(array, dimensions, dict(attrs["geometry"] if attrs else fitted.features.geometry), bool(attrs))
 
 
-def _coordinate(array: Array, axis: int, name: str, fitted: Fitted) -> Coordinate | None:
+def _coordinate(array: Array, axis: int, name: str, fitted: FittedModel) -> Coordinate | None:
     """The labels of an axis. Those of the axis along which inputs were joined are their paths, which are shortened."""
     found = array.coordinate(axis)
     if found is None or name not in ("input", "input_0") or found.values.dtype.kind not in "UTO":
@@ -100,7 +100,7 @@ def _tile(header: Header, layers: int) -> Shape:
     return grow(header.chunks[:-1], header.shape[:-1], range(len(header.shape) - 1), BLOCK_VALUES // layers)
 
 
-def _sample_names(fitted: Fitted, rank: int) -> list[str]:
+def _sample_names(fitted: FittedModel, rank: int) -> list[str]:
     """The axes that the model's scores have, if there are as many."""
     names = [name for name in fitted.features.input_dims if name not in fitted.features.dims]
     if rank == len(names):
@@ -110,7 +110,7 @@ def _sample_names(fitted: Fitted, rank: int) -> list[str]:
     return ["sample"] if rank == 1 else [f"axis {axis}" for axis in range(rank)]
 
 
-def _joins(fitted: Fitted, size: int) -> tuple[int, ...]:
+def _joins(fitted: FittedModel, size: int) -> tuple[int, ...]:
     """Where the model's inputs meet, if the scores are as long as all of them."""
     picks = [segment.picks[segment.time] for segment in fitted.inputs if segment.time is not None]
     ends = tuple(itertools.accumulate(len(pick) for pick in picks if isinstance(pick, range)))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streampca.boxes import Box
 from streampca.figures.field import Dimension, Field
-from streampca.numerics.worker import Floats
+from streampca.numerics.workspace import Floats
 
 TRACE_POINTS = 2000
 IMAGE_SIDE = 512

@@ -11,7 +11,7 @@ from streampca.figures.field import Dimension
 from streampca.figures.style import BLUE, GREY, axis_label, label, open_frame
 from streampca.figures.text import LITERAL, drawable
 from streampca.figures.thumbnail import Trace
-from streampca.formats import brain_models
+from streampca.formats.imaging import brain_models
 
 _MOST_BARS = 24
 _MOST_MARKERS = 40

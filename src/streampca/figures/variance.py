@@ -6,7 +6,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from streampca.figures.style import BLUE, GREY, label, open_frame, say
 from streampca.figures.text import LITERAL, percent
-from streampca.numerics.worker import Floats
+from streampca.numerics.workspace import Floats
 
 _MOST_MARKERS = 60
 _ROUNDING = 1e-13  # of the first variance: below it, a variance is not told from zero

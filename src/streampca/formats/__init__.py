@@ -3,8 +3,8 @@
 from streampca.formats.base import Array, Header, allocate
 from streampca.formats.catalog import list_arrays, open_path
 from streampca.formats.geometry import same_geometry
-from streampca.formats.live import wrap
 from streampca.formats.many_files import list_paths, open_paths
+from streampca.formats.objects.catalog import wrap
 from streampca.formats.paths import expand
 from streampca.formats.stacks import is_acquisition, is_single_image, names_no_time, parts_of, spans_files, stack
 

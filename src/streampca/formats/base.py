@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca import costs
 from streampca.boxes import Box, Shape
 from streampca.errors import DataError
-from streampca.formats.stored_chunks import StoredChunks
+from streampca.formats.chunked.stored_chunks import StoredChunks
 from streampca.model import Coordinate
 
 MAX_POSITIONS = 1 << 24
@@ -43,7 +44,7 @@ class Header:
     """Other files that hold its values: a stack's frames, a virtual dataset's sources."""
     geometry: Mapping[str, Any] = field(default_factory=dict)
     """Strict JSON that places the other axes in space, so that maps can be exported."""
-    read_cost: float = 0.2e-9
+    read_cost: float = costs.READ
     """Roughly the seconds that one core takes for a decoded byte. Zero for a NumPy array in memory."""
     read_memory: int = 0
     """The bytes that one call of `read` may hold besides `out`, whatever the box."""

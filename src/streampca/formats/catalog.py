@@ -10,15 +10,16 @@ from types import ModuleType
 from streampca.errors import DataError
 from streampca.formats.base import Array
 from streampca.formats.files import COPY_AGAIN, explained, opened
-from streampca.formats.remote import is_url, public
+from streampca.formats.urls import is_url, public
+from streampca.system.files import read_at
 
 _FORMATS = {
-    "npy": (".npy",),
-    "npz": (".npz",),
-    "nifti": (".nii", ".nii.gz"),
-    "mgh": (".mgh", ".mgz", ".mgh.gz"),
-    "tiff": (".tif", ".tiff", ".btf", ".tf8"),
-    "hdf5": (".h5", ".hdf5", ".he5", ".nwb"),
+    "binary.npy": (".npy",),
+    "binary.npz": (".npz",),
+    "imaging.nifti": (".nii", ".nii.gz"),
+    "imaging.mgh": (".mgh", ".mgz", ".mgh.gz"),
+    "imaging.tiff": (".tif", ".tiff", ".btf", ".tf8"),
+    "hdf5.reader": (".h5", ".hdf5", ".he5", ".nwb"),
 }
 """Each module's extensions. Folders and URLs are Zarr, and HDF5 is also known by its signature."""
 
@@ -81,11 +82,11 @@ def _format(path: str, raw: str | None) -> str:
     if is_url(path):
         if _by_extension(public(path)) and not public(path).lower().endswith(".nwb"):  # NWB is also kept as Zarr
             raise DataError(f"{public(path)}: only Zarr is read by URL; download this file first")
-        return "zarr"
+        return "zarr.reader"
     with explained(path):
         status = os.stat(path)
     if stat.S_ISDIR(status.st_mode):
-        return "zarr"
+        return "zarr.reader"
     if not stat.S_ISREG(status.st_mode):
         raise DataError(f"{path} is a pipe or a device, which cannot be read twice: save it to a file first")
     if not status.st_size:
@@ -93,12 +94,12 @@ def _format(path: str, raw: str | None) -> str:
     known = _by_extension(path)
     # Only a file with no other claim is searched to its end for a long user block.
     if _is_hdf5(path, status.st_size if known is None else 1024):
-        return "hdf5"
+        return "hdf5.reader"
     if known:
         return known
     _refuse_by_signature(path)
     if raw is not None:
-        return "raw"
+        return "binary.raw"
     reason = next((reason for endings, reason in _NOT_READ.items() if path.lower().endswith(endings)), _UNKNOWN)
     raise DataError(f"{path} is {reason}")
 
@@ -111,4 +112,4 @@ def _is_hdf5(path: str, limit: int) -> bool:
     """Whether the signature is at byte 0, or after a user block of 512, 1024, 2048... bytes."""
     offsets = (0, *(1 << power for power in range(9, (limit - 1).bit_length())))
     with opened(path, path) as descriptor:
-        return any(os.pread(descriptor, len(_HDF5_SIGNATURE), offset) == _HDF5_SIGNATURE for offset in offsets)
+        return any(read_at(descriptor, offset, len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE for offset in offsets)

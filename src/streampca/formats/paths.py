@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from streampca.errors import InputNotFoundError
 from streampca.formats.files import explained
-from streampca.formats.remote import is_url
+from streampca.formats.urls import is_url
 
 
 def expand(patterns: Sequence[str]) -> list[str]:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from streampca.boxes import Box
 from streampca.errors import DataError
 from streampca.formats.base import Array, Header, allocate
+from streampca.formats.chunked.stored_chunks import StoredChunks
 from streampca.formats.geometry import same_geometry
-from streampca.formats.stored_chunks import StoredChunks
 from streampca.model import Coordinate
 
 Attempt = Callable[[], AbstractContextManager[object]]

@@ -5,9 +5,10 @@ import numbers
 import os
 from typing import Any
 
+from streampca.core import intake
+from streampca.core import transform as applying
+from streampca.core.pricing import refusing_whole_job, unloaded_matrix
 from streampca.errors import UsageError
-from streampca.fitting import applying, intake
-from streampca.fitting.pricing import refusing_whole_job, unloaded_matrix
 from streampca.jobs.stored import split_keywords
 from streampca.model import Count
 from streampca.pca import PCA, engine_of, fitted_of, load

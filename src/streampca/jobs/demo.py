@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from streampca.boxes import whole
-from streampca.engine.budget import Budget
+from streampca.budget import Budget
 from streampca.errors import OutputExistsError, require
 from streampca.jobs import synthetic_fish
 from streampca.jobs.fit import fit
 from streampca.jobs.report import DRAWING_BYTES, report
 from streampca.jobs.synthetic_fish import DIRECTIONS, SECONDS, SHAPE
+from streampca.matrix.source import open as open_source
 from streampca.model import Coordinate
-from streampca.source import open as open_source
 from streampca.store.disk import AnyPath, explained, resolve
 from streampca.store.guard import check_output
 from streampca.store.outputs import create_output

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import whole
-from streampca.engine.budget import Budget
+from streampca.budget import Budget
 from streampca.errors import DataError
-from streampca.fitting.record import protected_files
 from streampca.formats import allocate, open_path
-from streampca.formats.export import write_maps
 from streampca.formats.geometry import Geometry
-from streampca.model import Features, Fitted
+from streampca.formats.imaging.export import write_maps
+from streampca.history.record import protected_files
+from streampca.model import Features, FittedModel
 from streampca.pca import PCA, fitted_of, load
 from streampca.store.disk import AnyPath
 from streampca.store.footprint import Footprint
@@ -76,7 +76,7 @@ def _check_components(budget: Budget, model_bytes: int, count: int, features: Fe
     _check_room(budget, model_bytes + unmasking, count, features.size, features.geometry)
 
 
-def _components(fitted: Fitted, out: AnyPath) -> _Maps:
+def _components(fitted: FittedModel, out: AnyPath) -> _Maps:
     features, components = fitted.features, fitted.results.components
     values = features.shaped(components if features.mask is None else components.astype(np.float32))
     return _Maps(values, features.dims, features.time, features.geometry, protected_files(fitted, out))

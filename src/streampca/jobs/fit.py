@@ -12,20 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from streampca.engine.fold import Engine
-from streampca.engine.journal import Journal
+from streampca.core import intake
+from streampca.core import transform as applying
+from streampca.core.pricing import refusing_whole_job, unloaded_matrix
 from streampca.errors import InputNotFoundError, StoreError, UsageError
-from streampca.fitting import applying, intake
-from streampca.fitting.pricing import refusing_whole_job, unloaded_matrix
+from streampca.execution.checkpoints import Journal
+from streampca.execution.engine import Engine
 from streampca.jobs.stored import split_keywords
-from streampca.model import Reading, Settings
+from streampca.matrix.options import PLAIN
+from streampca.matrix.source import Source, absolute
+from streampca.model import ReadOptions, Settings
 from streampca.model.sharing import parts
 from streampca.pca import PCA, adopt, engine_of, fitted_of, load, settings_of
-from streampca.solvers import planner
+from streampca.planning import planner
+from streampca.planning.planner import Plan
 from streampca.solvers.base import Problem
-from streampca.solvers.planner import Plan
-from streampca.source.inputs import Source, absolute
-from streampca.source.options import PLAIN
 from streampca.store.checkpoint import Checkpoints
 from streampca.store.commit import read_attrs
 from streampca.store.disk import AnyPath, resolve
@@ -57,7 +58,9 @@ def fit(
     """
     if not (isinstance(checkpoint_every, int | float) and 0 <= checkpoint_every <= math.inf):
         raise UsageError(f"checkpoint_every must be a number of seconds, not {checkpoint_every!r}")
-    options = {each.name: parameters.pop(each.name) for each in dataclasses.fields(Reading) if each.name in parameters}
+    options = {
+        each.name: parameters.pop(each.name) for each in dataclasses.fields(ReadOptions) if each.name in parameters
+    }
     pca, strict = PCA(**{"n_components": _USUAL_COUNT, **parameters}), "n_components" in parameters
     settings = settings_of(pca)
 

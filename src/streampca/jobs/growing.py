@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from streampca.engine.allowance import check_loading
-from streampca.engine.budget import Budget
-from streampca.fitting.pricing import refusing_whole_job, unloaded_matrix
+from streampca.budget import Budget, check_loading
+from streampca.core.pricing import refusing_whole_job, unloaded_matrix
 from streampca.jobs.stored import retune
-from streampca.model import Reading, Settings
+from streampca.model import ReadOptions, Settings
 from streampca.pca import PCA, engine_of, settings_of
-from streampca.solvers import planner, sketch
+from streampca.planning import planner
+from streampca.solvers import sketch
 from streampca.solvers.base import Problem
 from streampca.store.footprint import Footprint
 
@@ -48,7 +48,7 @@ def check_merge(paths: Sequence[str], n_components: Any, solver: str | None, run
 
 def check_growth(
     models: Sequence[Footprint],
-    new: Sequence[tuple[Any, Reading]],
+    new: Sequence[tuple[Any, ReadOptions]],
     options: Mapping[str, Any],
     n_components: Any,
     solver: str | None,

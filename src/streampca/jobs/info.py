@@ -8,8 +8,8 @@ from typing import Any
 from streampca import formats
 from streampca.errors import DataError, UsageError
 from streampca.formats import Header
-from streampca.source.inputs import Source, open_paths, resolve
-from streampca.source.options import PLAIN, with_options
+from streampca.matrix.options import PLAIN, with_options
+from streampca.matrix.source import Source, open_paths, resolve
 from streampca.store.disk import AnyPath
 from streampca.store.outputs import read_output_attrs
 from streampca.store.ownership import has_manifest

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from streampca import formats
+from streampca.core import intake, solving
+from streampca.core import merge as merging
 from streampca.errors import UsageError
-from streampca.fitting import intake, merging, solving
 from streampca.jobs.growing import check_merge
 from streampca.jobs.stored import retune
 from streampca.jobs.unfinished import check_finished
-from streampca.model import Fitted
+from streampca.model import FittedModel
 from streampca.pca import PCA, adopt, engine_of, fitted_of, load, settings_of
 from streampca.store.disk import AnyPath
 from streampca.store.guard import check_output
@@ -43,7 +44,7 @@ def merge(
     check_merge(paths, n_components, solver, run)
     listing = []
 
-    def listed(path: str, model: PCA) -> tuple[str, Fitted]:
+    def listed(path: str, model: PCA) -> tuple[str, FittedModel]:
         listing.append(f"merged {path}: {counted(fitted_of(model).moments.rows, 'sample')}")
         return path, fitted_of(model)
 

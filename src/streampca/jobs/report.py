@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from streampca.engine.budget import Budget
+from streampca.budget import Budget
 from streampca.errors import UsageError
-from streampca.fitting.record import protected_files
+from streampca.history.record import protected_files
 from streampca.pca import PCA, fitted_of, load
 from streampca.store.disk import AnyPath, resolve
 from streampca.store.footprint import Footprint

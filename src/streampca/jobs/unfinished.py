@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from streampca.errors import DataError, StoreError
 from streampca.formats.paths import existing, is_glob
-from streampca.formats.remote import is_url
+from streampca.formats.urls import is_url
 from streampca.store.disk import AnyPath, resolve, sibling
 from streampca.store.lock import LockedError, locked
 from streampca.store.swap import recovered

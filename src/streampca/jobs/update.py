@@ -10,18 +10,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from streampca import formats
-from streampca.engine.fold import Engine
+from streampca.core import intake, solving
+from streampca.core.pricing import overlay_bytes, refusing_whole_job
 from streampca.errors import InputNotFoundError, UsageError
-from streampca.fitting import intake, solving
-from streampca.fitting.pricing import overlay_bytes, refusing_whole_job
-from streampca.fitting.readiness import Watch, waiting
+from streampca.execution.engine import Engine
 from streampca.formats import Array
+from streampca.history.watch import Watch, waiting
 from streampca.jobs.growing import check_growth
 from streampca.jobs.stored import retune, split_keywords
-from streampca.model import Fitted, Reading
+from streampca.matrix.options import with_options
+from streampca.matrix.source import Source, absolute, open_paths
+from streampca.model import FittedModel, ReadOptions
 from streampca.pca import PCA, adopt, engine_of, fitted_of, load, settings_of
-from streampca.source.inputs import Source, absolute, open_paths
-from streampca.source.options import with_options
 from streampca.store.disk import AnyPath, resolve
 from streampca.store.footprint import Footprint
 from streampca.store.lock import LockedError, locked
@@ -116,13 +116,13 @@ def _update(
     return Update(pca, added, new_samples, fitted.solution is not before.solution)
 
 
-def _less_other_overlays(engine: Engine, fitted: Fitted, reading: Reading) -> Engine:
+def _less_other_overlays(engine: Engine, fitted: FittedModel, reading: ReadOptions) -> Engine:
     """A plan counts the overlays of the inputs that it reads, and the model may hold those of others."""
     return engine.less(overlay_bytes(fitted, besides=[*fitted.features.overlays, *reading.overlays]))
 
 
 def _sources(
-    fitted: Fitted, model: AnyPath, inputs: Any, options: Mapping[str, Any], watch: Watch | None
+    fitted: FittedModel, model: AnyPath, inputs: Any, options: Mapping[str, Any], watch: Watch | None
 ) -> Iterator[Source]:
     listed = inputs if isinstance(inputs, list | tuple) else () if inputs is None else [inputs]
     if not all(isinstance(item, str | os.PathLike) for item in listed):
@@ -154,7 +154,7 @@ def _matches(pattern: str) -> bool:
         return glob.has_magic(pattern) and bool(glob.glob(os.path.expanduser(pattern), recursive=True))
 
 
-def _open(paths: Sequence[str], reading: Reading, watch: Watch | None) -> tuple[Array, ...]:
+def _open(paths: Sequence[str], reading: ReadOptions, watch: Watch | None) -> tuple[Array, ...]:
     arrays = open_paths(paths, reading, lambda: waiting(watch))
     opened = {file for array in arrays for file in (array.header.location, *array.header.members)}
     is_one_run = reading.per_run and (reading.stack or any(map(formats.is_acquisition, arrays)))

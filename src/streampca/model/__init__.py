@@ -1,9 +1,9 @@
 """Frozen settings and results."""
 
 from streampca.model.features import Coordinate, Features
-from streampca.model.fitted import Fitted, Solution, kept_weights
-from streampca.model.reading import Axis, Named, Reading, named_after
-from streampca.model.segment import Pick, Picks, Segment
+from streampca.model.fitted import FittedModel, Solution, kept_weights
+from streampca.model.input_record import InputRecord, Pick, Picks
+from streampca.model.read_options import Axis, Overlay, ReadOptions, named_after
 from streampca.model.settings import (
     RULES,
     SOLVERS,
@@ -22,12 +22,12 @@ __all__ = [
     "Coordinate",
     "Count",
     "Features",
-    "Fitted",
-    "Named",
+    "FittedModel",
+    "InputRecord",
+    "Overlay",
     "Pick",
     "Picks",
-    "Reading",
-    "Segment",
+    "ReadOptions",
     "Settings",
     "Solution",
     "check_choice",

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.model.features import Features
-from streampca.model.reading import Reading
-from streampca.model.segment import Segment
+from streampca.model.input_record import InputRecord
+from streampca.model.read_options import ReadOptions
 from streampca.model.settings import Settings
 from streampca.numerics.factor import Factor
 from streampca.numerics.moments import Moments
 from streampca.numerics.scatter import Scatter
-from streampca.numerics.worker import Floats
+from streampca.numerics.workspace import Floats
 
 
 def kept_weights(features: Features) -> Floats | None:
@@ -46,18 +46,18 @@ class Solution:
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedModel:
     """All that a model knows."""
 
     settings: Settings
-    reading: Reading
+    reading: ReadOptions
     features: Features
     solver: str
     state: Scatter | Factor | Moments | None
     """Moments alone where no small state is exact; None while the batches in `held` await their first solve."""
     solution: Solution | None = None
-    inputs: tuple[Segment, ...] = ()
-    patterns: tuple[tuple[tuple[str, ...], Reading], ...] = ()
+    inputs: tuple[InputRecord, ...] = ()
+    patterns: tuple[tuple[tuple[str, ...], ReadOptions], ...] = ()
     """The paths and globs that were given together, and how they were read."""
     copies: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """What was found to be a copy: its stamp at the time, and where its original is."""
@@ -134,14 +134,14 @@ class Fitted:
         weight = self.moments.weight
         return int(weight) if weight.is_integer() else weight
 
-    def having(self, **changes: Any) -> "Fitted":
+    def having(self, **changes: Any) -> "FittedModel":
         return replace(self, **changes)
 
-    def summed_into(self, state: Scatter | Factor) -> "Fitted":
+    def summed_into(self, state: Scatter | Factor) -> "FittedModel":
         """With a state that has all its data, so that the held rows can go."""
         return self.having(state=state, solution=None, held=(), unrecorded=self.unrecorded or bool(self.held))
 
-    def without_borrowed(self) -> "Fitted":
+    def without_borrowed(self) -> "FittedModel":
         return self.having(
             inputs=tuple(replace(each, borrowed=None) if each.borrowed else each for each in self.inputs)
         )

@@ -10,7 +10,7 @@ import numpy as np
 from streampca.errors import UsageError
 from streampca.numerics.factor import inverse_deviations
 from streampca.numerics.moments import Moments
-from streampca.numerics.worker import Floats
+from streampca.numerics.workspace import Floats
 
 SOLVERS = ("auto", "covariance", "gram", "krylov", "sketch", "dask-svd")
 RULES = ("mle", "gavish-donoho")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streampca.numerics.worker import Floats, spans
+from streampca.numerics.workspace import Floats, spans
 
 _COLUMNS = 8192
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.errors import AccuracyError
 from streampca.numerics.lanczos import Eigen, TooSlowError, block_width, lanczos
-from streampca.numerics.worker import Floats, interruptible, spans
+from streampca.numerics.workspace import Floats, interruptible, spans
 
 _BLOCKS = 6
 _SCIPY_BYTES = 30 << 20

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streampca.numerics.basis import mix_in_place
 from streampca.numerics.moments import Moments, check_finite
-from streampca.numerics.worker import Floats, Worker
+from streampca.numerics.workspace import Floats, Workspace
 
 _COLUMNS = 1024
 _FLOAT32_ERROR = 4e-6  # of the largest eigenvalue: generous, since it goes into a bound
@@ -55,25 +55,25 @@ class Factor:
         nothing = np.empty((0, features))
         return cls(Moments.empty(features), nothing, min(rank, features), center, standardize, weights, 0.0, None)
 
-    def add(self, values: NDArray[Any], weights: Floats | None, worker: Worker) -> None:
+    def add(self, values: NDArray[Any], weights: Floats | None, workspace: Workspace) -> None:
         while len(values):
-            space = self._extend(len(values) + 1, worker)
+            space = self._extend(len(values) + 1, workspace)
             count = len(space) - 1
             self.moments.absorb(values[:count], None if weights is None else weights[:count], space, center=self.center)
             values, weights = values[count:], None if weights is None else weights[count:]
 
-    def add_rows(self, rows: Floats, worker: Worker) -> None:
+    def add_rows(self, rows: Floats, workspace: Workspace) -> None:
         """Add rows that are already part of the moments."""
         while len(rows):
-            space = self._extend(len(rows), worker)
+            space = self._extend(len(rows), workspace)
             space[...], rows = rows[: len(space)], rows[len(space) :]
 
-    def merge(self, other: "Factor", worker: Worker) -> None:
+    def merge(self, other: "Factor", workspace: Workspace) -> None:
         between = self.moments.merge(other.moments)
         self._lose(other.bound(self.scale()))
-        self.add_rows(other.rows, worker)
+        self.add_rows(other.rows, workspace)
         if self.center:
-            self.add_rows(between[None], worker)
+            self.add_rows(between[None], workspace)
 
     def bound(self, scale: Floats | None) -> float:
         """`lost`, under another scale. A feature that had none then was constant, and has lost nothing."""
@@ -86,11 +86,11 @@ class Factor:
         scale = self.scale()
         self.lost, self.lost_scale = self.bound(scale) + more, scale
 
-    def _extend(self, wanted: int, worker: Worker) -> Floats:
+    def _extend(self, wanted: int, workspace: Workspace) -> Floats:
         """Lengthen `rows` by up to `wanted`, at least two if that many are wanted, and return the new part."""
         most = capacity(self.rank, self.rows.shape[1])
         if len(self.rows) + 2 > most:
-            self.reduce(worker)
+            self.reduce(workspace)
         held = len(self.rows)
         if self._room is None or self.rows.base is not self._room:
             self._room = np.empty((most, self.rows.shape[1]))
@@ -101,7 +101,7 @@ class Factor:
     def scale(self) -> Floats | None:
         return inverse_deviations(self.moments.squares, self.weights) if self.standardize else None
 
-    def gram(self, dtype: type[np.floating[Any]], worker: Worker) -> Floats:
+    def gram(self, dtype: type[np.floating[Any]], workspace: Workspace) -> Floats:
         """The products of the scaled rows with each other."""
         scale = self.scale()
 
@@ -115,43 +115,43 @@ class Factor:
             return total
 
         width = self.rows.shape[1]
-        gram: Floats = sum(worker.each(part, worker.shares(width, width)), np.zeros(()))
+        gram: Floats = sum(workspace.each(part, workspace.shares(width, width)), np.zeros(()))
         return gram
 
-    def reduce(self, worker: Worker) -> None:
+    def reduce(self, workspace: Workspace) -> None:
         """Keep `rank` rows."""
         if len(self.rows) <= self.rank:
             return
         if self.rank == self.rows.shape[1]:
             self.rows[: self.rank] = np.linalg.qr(self.rows, mode="r")
         else:
-            self._truncate(worker)
+            self._truncate(workspace)
         self.rows = self.rows[: self.rank]
 
-    def forget_samples(self, worker: Worker) -> None:
+    def forget_samples(self, workspace: Workspace) -> None:
         """Turn the rows to their principal axes, which depend on the scatter alone, and give up the room for more.
 
         A factor that has discarded nothing so far stays exact.
         """
         is_wide = self.rank < self.rows.shape[1]
         if is_wide and self.lost and len(self.rows) > self.rank:
-            self.reduce(worker)  # which turns them too
+            self.reduce(workspace)  # which turns them too
         elif len(self.rows):
             if not is_wide:
-                self.reduce(worker)  # by QR, which leaves a row as it is for each constant feature
-            check_finite(gram := self.gram(np.float64, worker))
+                self.reduce(workspace)  # by QR, which leaves a row as it is for each constant feature
+            check_finite(gram := self.gram(np.float64, workspace))
             mix_in_place(np.linalg.eigh(gram)[1].T[::-1].copy(), self.rows)
         if self.lost:
             self.rows, self._room = self.rows.copy(), None
-        self.moments.forget_samples(worker)
+        self.moments.forget_samples(workspace)
 
-    def _truncate(self, worker: Worker) -> None:
+    def _truncate(self, workspace: Workspace) -> None:
         # Any orthonormal mixing of the rows leaves a positive semidefinite remainder, so the bound is a true one.
         squares = self.moments.squares[self.moments.squares > 0]
         in_range = len(squares) and squares.min() > 1e-20 and (squares + self.moments.mean.max() ** 2).max() < 1e30
         dtype: type[np.floating[Any]]
         for dtype in (np.float32, np.float64) if self.losing and in_range else (np.float64,):
-            gram = self.gram(dtype, worker)
+            gram = self.gram(dtype, workspace)
             if dtype is np.float32 and not np.isfinite(gram).all():
                 continue
             check_finite(gram)
@@ -167,4 +167,4 @@ class Factor:
         def mix(columns: slice) -> None:
             self.rows[: self.rank, columns] = mixing @ self.rows[:, columns].astype(dtype, copy=False)
 
-        worker.each(mix, worker.shares(self.rows.shape[1], _COLUMNS))
+        workspace.each(mix, workspace.shares(self.rows.shape[1], _COLUMNS))

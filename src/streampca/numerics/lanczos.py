@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.numerics.basis import complete, mix_in_place, orthonormalize, remove
 from streampca.numerics.rounding import ROUNDOFF
-from streampca.numerics.worker import Floats
+from streampca.numerics.workspace import Floats
 
 Operator = Callable[[Floats], tuple[Floats, float]]
 """Rows Q to the rows of Q·A, and the relative rounding error of those (0 in float64)."""

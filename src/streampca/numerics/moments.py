@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.numerics.worker import Floats, Worker
+from streampca.numerics.workspace import Floats, Workspace
 
 SMALLEST = 1e-140
 """Below this, the squares of differences may vanish in float64."""
@@ -112,7 +112,7 @@ class Moments:
         between = self.merge(part)
         out[-1] = between if center else part.mean * np.sqrt(part.weight)
 
-    def forget_samples(self, worker: Worker) -> None:
+    def forget_samples(self, workspace: Workspace) -> None:
         """Anchor the mean at its own rounded value."""
         self._anchor_at(self.mean)
 

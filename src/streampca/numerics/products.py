@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streampca.numerics.moments import Moments, check_finite, exceeds_float64, subtract
 from streampca.numerics.rounding import Rounding
-from streampca.numerics.worker import Floats, Worker, even_spans, order_of, spans
+from streampca.numerics.workspace import Floats, Workspace, even_spans, order_of, spans
 
 TILE = 1024  # also keeps clear of OpenBLAS's crash in a wide threaded syrk
 _EXACT_BELOW = 2.0**24
@@ -57,21 +57,21 @@ class Shifted:
         shift = shift.astype(np.float32) if np.can_cast(values.dtype, np.float32) else shift
         return cls(values, shift if axis == 0 else shift[:, None])
 
-    def compute(self, dtype: type[np.floating[Any]], worker: Worker) -> Floats:
-        out = worker.buffer("shifted", self.values.shape, dtype, order_of(self.values))
+    def compute(self, dtype: type[np.floating[Any]], workspace: Workspace) -> Floats:
+        out = workspace.buffer("shifted", self.values.shape, dtype, order_of(self.values))
         shift = self.shift.astype(np.float64, copy=False) if dtype is np.float64 else self.shift
         return subtract(self.values, shift, out)
 
-    def rounded(self, worker: Worker) -> tuple[Floats, Floats]:
+    def rounded(self, workspace: Workspace) -> tuple[Floats, Floats]:
         """In float32, and their column sums in float64: a mean's error gets multiplied by its distance to others."""
         count, size = self.values.shape
         if self.shift.ndim > 1:  # shifted by row, so that the sums mean nothing
-            return self.compute(np.float32, worker), np.zeros(size)
+            return self.compute(np.float32, workspace), np.zeros(size)
         if self.shift.dtype == np.float32:  # float64 has digits to spare, and the shift can come off last
             sums = np.einsum("ij->j", self.values, dtype=np.float64) - count * self.shift.astype(np.float64)
-            return self.compute(np.float32, worker), sums
-        exact = self.compute(np.float64, worker)
-        rounded = worker.buffer("rounded", exact.shape, np.float32, order_of(exact))
+            return self.compute(np.float32, workspace), sums
+        exact = self.compute(np.float64, workspace)
+        rounded = workspace.buffer("rounded", exact.shape, np.float32, order_of(exact))
         np.copyto(rounded, exact, casting="same_kind")
         return rounded, np.dot(np.ones(count), exact)
 
@@ -128,36 +128,36 @@ class Products:
     def empty(cls, size: int) -> Self:
         return cls(np.zeros((size, size)))
 
-    def add(self, shifted: Shifted, precision: Precision, worker: Worker) -> Floats:
+    def add(self, shifted: Shifted, precision: Precision, workspace: Workspace) -> Floats:
         """Add the products of the shifted values, and return their column sums."""
         if precision.name == "rounded":
             parts = even_spans(len(shifted.values), _MOST_ROUNDED_ROWS)
-            return sum((self._add_rounded(shifted.part(part), precision, worker) for part in parts), np.zeros(()))
+            return sum((self._add_rounded(shifted.part(part), precision, workspace) for part in parts), np.zeros(()))
         if precision.name == "exact" and shifted.whole_numbers:
-            values = shifted.compute(np.float32, worker)
+            values = shifted.compute(np.float32, workspace)
             # By Cauchy-Schwarz no partial sum of a product exceeds the largest square.
             if (largest := float(column_squares(values).max())) < _EXACT_BELOW:
-                return self.add_rows(values, worker)
+                return self.add_rows(values, workspace)
             if (length := exact_rows(largest / len(values))) >= _FEWEST_EXACT_ROWS:
                 parts = even_spans(len(values), length)
-                return sum((self._add_exactly(values[part], worker) for part in parts), np.zeros(()))
-        return self.add_rows(shifted.compute(np.float64, worker), worker)
+                return sum((self._add_exactly(values[part], workspace) for part in parts), np.zeros(()))
+        return self.add_rows(shifted.compute(np.float64, workspace), workspace)
 
-    def _add_exactly(self, whole_numbers: Floats, worker: Worker) -> Floats:
+    def _add_exactly(self, whole_numbers: Floats, workspace: Workspace) -> Floats:
         fits = column_squares(whole_numbers).max() < _EXACT_BELOW
-        return self.add_rows(whole_numbers if fits else whole_numbers.astype(np.float64), worker)
+        return self.add_rows(whole_numbers if fits else whole_numbers.astype(np.float64), workspace)
 
-    def _add_rounded(self, shifted: Shifted, precision: Precision, worker: Worker) -> Floats:
+    def _add_rounded(self, shifted: Shifted, precision: Precision, workspace: Workspace) -> Floats:
         size, spreads = len(self.matrix), precision.spreads
         rounding = self.rounding or Rounding.empty(np.ones(size) if spreads is None else 1 / spreads)
-        rows, sums = shifted.rounded(worker)
+        rows, sums = shifted.rounded(workspace)
         expected, energy = rounding.expected(
-            rows, worker, in_turn=precision.probes_in_turn and rounding.is_well_under_way
+            rows, workspace, in_turn=precision.probes_in_turn and rounding.is_well_under_way
         )
         # The probes bound each column's sum of squares: from below by Cauchy-Schwarz, and roughly from above.
         least = np.einsum("jk,jk->j", expected, expected) / (energy or 1)
         if not shifted.suits_float32(least, energy * max(1, rounding.scale.min() ** -2)):
-            return self.add_rows(shifted.compute(np.float64, worker), worker)
+            return self.add_rows(shifted.compute(np.float64, workspace), workspace)
         squares = column_squares(rows) if precision.own_squares else None
         probes = rounding.probes.astype(np.float64)
 
@@ -170,15 +170,15 @@ class Products:
             mirrored = [] if down == across else [(across, product.T @ probes[down])]
             return [(down, product @ probes[across]), *mirrored]
 
-        found, tiles = np.zeros(probes.shape), lower_tiles(size, worker.threads)
-        for batch in spans(len(tiles), 8 * worker.threads):  # few results wait at a time
-            for part, image in itertools.chain(*worker.each(add_tile, tiles[batch])):
+        found, tiles = np.zeros(probes.shape), lower_tiles(size, workspace.threads)
+        for batch in spans(len(tiles), 8 * workspace.threads):  # few results wait at a time
+            for part, image in itertools.chain(*workspace.each(add_tile, tiles[batch])):
                 found[part] += image
-        rounding.add(rows, found, expected, worker)
+        rounding.add(rows, found, expected, workspace)
         self.rounding = rounding
         return sums
 
-    def add_rows(self, rows: Floats, worker: Worker, signs: Floats | None = None) -> Floats:
+    def add_rows(self, rows: Floats, workspace: Workspace, signs: Floats | None = None) -> Floats:
         """Add each row's outer product, which the rows' type must hold without loss, and return the column sums."""
         sums: Floats = np.dot(np.ones(len(rows), rows.dtype), rows).astype(np.float64)
         check_finite(sums)
@@ -187,10 +187,10 @@ class Products:
         def add_tile(tile: tuple[slice, slice]) -> None:
             self.matrix[tile] += signed[:, tile[0]].T @ rows[:, tile[1]]
 
-        worker.each(add_tile, lower_tiles(len(self.matrix), worker.threads))
+        workspace.each(add_tile, lower_tiles(len(self.matrix), workspace.threads))
         return sums
 
-    def merge(self, other: "Products", worker: Worker) -> None:
+    def merge(self, other: "Products", workspace: Workspace) -> None:
         self.matrix += other.matrix
         if other.rounding:
             self.rounding = (self.rounding or Rounding.empty(other.rounding.scale)).merged(other.rounding)

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from streampca.numerics.rank import for_fraction
-from streampca.numerics.worker import Floats, Worker
+from streampca.numerics.workspace import Floats, Workspace
 
 ROUNDOFF = 2.0**-24
 PROBES = 8
@@ -79,14 +79,14 @@ class Rounding:
     def probes(self) -> Floats:
         return (directions(len(self.scale)) * self.scale[:, None]).astype(np.float32)
 
-    def expected(self, rows: Floats, worker: Worker, *, in_turn: bool) -> tuple[Floats, float]:
+    def expected(self, rows: Floats, workspace: Workspace, *, in_turn: bool) -> tuple[Floats, float]:
         """Yᵀ(YZ) and the squared norm of YZ, for all the probes or for the one whose turn it is."""
         probes = self.probes[:, [self.count % PROBES]] if in_turn else self.probes
-        along = worker.matmul(rows, probes, np.empty((len(rows), probes.shape[1]), np.float32))
+        along = workspace.matmul(rows, probes, np.empty((len(rows), probes.shape[1]), np.float32))
         image = sum((_transposed_product(rows, part) for part in loud_and_faint(along)), np.zeros(probes.shape))
         return image, float(np.vdot(along, along))
 
-    def add(self, rows: Floats, found: Floats, expected: Floats, worker: Worker) -> None:
+    def add(self, rows: Floats, found: Floats, expected: Floats, workspace: Workspace) -> None:
         """Take in the error of one product of `rows`, which gave `found` when multiplied by the probes.
 
         Among many like it, a product needs only one probe, whose finding then counts for all. The probes take turns.
@@ -99,7 +99,7 @@ class Rounding:
             if (own <= _SMALL_SHARE**2 * total).all():
                 self.image[:, turn] += PROBES * (found[:, turn] - expected[:, 0])
                 return
-            expected = self.expected(rows, worker, in_turn=False)[0]
+            expected = self.expected(rows, workspace, in_turn=False)[0]
         self.image += found - expected
 
     @property

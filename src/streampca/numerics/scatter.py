@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streampca.numerics.moments import Moments, exceeds_float64
 from streampca.numerics.products import Precision, Products, Shifted
-from streampca.numerics.worker import Floats, Worker, order_of
+from streampca.numerics.workspace import Floats, Workspace, order_of
 
 _MOST_CORRECTIONS = 64
 
@@ -26,35 +26,35 @@ class Scatter:
     def empty(cls, features: int) -> Self:
         return cls(Moments.empty(features), Products.empty(features), np.empty((0, features)), np.empty(0))
 
-    def add(self, values: NDArray[Any], weights: Floats | None, precision: Precision, worker: Worker) -> None:
+    def add(self, values: NDArray[Any], weights: Floats | None, precision: Precision, workspace: Workspace) -> None:
         count, features = values.shape
         if weights is not None or count <= 512 or exceeds_float64(values):
-            rows = worker.buffer("shifted", (count + 1, features), np.float64, order_of(values))
+            rows = workspace.buffer("shifted", (count + 1, features), np.float64, order_of(values))
             self.moments.absorb(values, weights, rows)
-            self.products.add_rows(rows, worker)
+            self.products.add_rows(rows, workspace)
             return
         shifted = Shifted.roughly(values, axis=0)
-        sums = self.products.add(shifted, precision, worker)
+        sums = self.products.add(shifted, precision, workspace)
         between = self.moments.merge(shifted.moments(sums, np.zeros(features)))
-        self._correct(np.stack([between, sums / count**0.5]), np.array([1.0, -1.0]), worker)
+        self._correct(np.stack([between, sums / count**0.5]), np.array([1.0, -1.0]), workspace)
 
-    def merge(self, other: "Scatter", worker: Worker) -> None:
-        self.products.merge(other.products, worker)
+    def merge(self, other: "Scatter", workspace: Workspace) -> None:
+        self.products.merge(other.products, workspace)
         between = self.moments.merge(other.moments)
-        self._correct(np.vstack([other.corrections, between]), np.append(other.signs, 1.0), worker)
+        self._correct(np.vstack([other.corrections, between]), np.append(other.signs, 1.0), workspace)
 
-    def _correct(self, rows: Floats, signs: Floats, worker: Worker) -> None:
+    def _correct(self, rows: Floats, signs: Floats, workspace: Workspace) -> None:
         self.corrections, self.signs = np.vstack([self.corrections, rows]), np.append(self.signs, signs)
         if len(self.signs) >= _MOST_CORRECTIONS:
-            self.settle(worker)
+            self.settle(workspace)
 
-    def settle(self, worker: Worker) -> None:
+    def settle(self, workspace: Workspace) -> None:
         if len(self.signs):
-            self.products.add_rows(self.corrections, worker, self.signs)
+            self.products.add_rows(self.corrections, workspace, self.signs)
             self.corrections, self.signs = self.corrections[:0].copy(), self.signs[:0]
         self.moments.squares = np.maximum(self.products.matrix.diagonal(), 0)
 
-    def forget_samples(self, worker: Worker) -> None:
+    def forget_samples(self, workspace: Workspace) -> None:
         """Leave nothing that a row of the data could be read from."""
-        self.settle(worker)
-        self.moments.forget_samples(worker)
+        self.settle(workspace)
+        self.moments.forget_samples(workspace)

@@ -7,8 +7,10 @@ from typing import Protocol
 
 import numpy as np
 
-from streampca.engine.blas import blas_threads, threads_for
+from streampca.costs import Cost
 from streampca.errors import AccuracyError, DataError, UsageError
+from streampca.execution.reader import Reader
+from streampca.matrix.matrix import Matrix
 from streampca.model import RULES, Settings, Solution, counted_samples, kept_weights
 from streampca.numerics import rank
 from streampca.numerics.basis import fix_signs
@@ -19,10 +21,8 @@ from streampca.numerics.moments import SMALLEST, Moments, check_finite
 from streampca.numerics.products import FLOAT32_SQUARES, Precision, Shifted, exact_rows
 from streampca.numerics.rounding import PROBES, float32_margin, variance_tolerance
 from streampca.numerics.scatter import Scatter
-from streampca.numerics.worker import Floats
-from streampca.source.arrangement import Demand
-from streampca.source.matrix import Matrix
-from streampca.source.reader import Reader
+from streampca.numerics.workspace import Floats
+from streampca.system.blas import blas_threads, threads_for
 
 FLOP32, FLOP64 = 1e-11, 2e-11
 """Seconds on one core."""
@@ -84,7 +84,7 @@ class Problem:
 class Solver(Protocol):
     """A module. `summarize` and `solve` are apart so that summaries can be merged, and solved when they are needed."""
 
-    def demands(self, problem: Problem, room: float) -> list[Demand]:
+    def costs_of(self, problem: Problem, room: float) -> list[Cost]:
         """The ways in which it could run. Raises `UsageError` if it cannot give these settings an answer."""
 
     def summarize(self, reader: Reader, problem: Problem) -> tuple[State, Solution | None]:

@@ -5,25 +5,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.engine.budget import Budget
+from streampca.budget import Budget
+from streampca.costs import Cost, Side
+from streampca.execution.reader import Reader
+from streampca.matrix.pieces import Piece
 from streampca.model import Settings, Solution, most_components
 from streampca.numerics.eigen import Symmetric
 from streampca.numerics.products import TILE, Precision
 from streampca.numerics.scatter import Scatter
-from streampca.numerics.worker import Floats, Worker
+from streampca.numerics.workspace import Floats, Workspace
 from streampca.solvers import base
 from streampca.solvers.base import Problem
-from streampca.source.arrangement import Demand, Side
-from streampca.source.pieces import Piece
-from streampca.source.reader import Reader
 
 
-def product_demand(problem: Problem, side: Side, size: int, room: float) -> Demand:
+def product_demand(problem: Problem, side: Side, size: int, room: float) -> Cost:
     """For summing products of `size` × `size`, and solving them."""
     matrix = 8 * size**2
     seconds, solving = base.dense_cost(problem.settings, size, problem.count, room - matrix)
     single = problem.may_round(size) or problem.matrix.dtype.itemsize <= 2
-    return Demand(
+    return Cost(
         side,
         lines=max(4096, 2**21 // size),
         seconds=size * (base.FLOP32 if single else base.FLOP64),
@@ -37,7 +37,7 @@ def product_demand(problem: Problem, side: Side, size: int, room: float) -> Dema
     )
 
 
-def demands(problem: Problem, room: float) -> list[Demand]:
+def costs_of(problem: Problem, room: float) -> list[Cost]:
     return [product_demand(problem, "rows", problem.matrix.columns, room)]
 
 
@@ -49,15 +49,15 @@ class _Kernel:
     def start(self) -> Scatter:
         return Scatter.empty(self.features)
 
-    def add(self, summary: Scatter, piece: Piece, worker: Worker) -> None:
-        summary.add(piece.values, piece.weights, self.precision, worker)
+    def add(self, summary: Scatter, piece: Piece, workspace: Workspace) -> None:
+        summary.add(piece.values, piece.weights, self.precision, workspace)
 
 
 def summarize(reader: Reader, problem: Problem) -> tuple[Scatter, None]:
     features = problem.matrix.columns
     kernel = _Kernel(features, base.choose_precision(reader, problem, features))
     scatter = reader.fold(kernel, Scatter, "covariance", kernel.precision.name)
-    scatter.settle(Worker())
+    scatter.settle(Workspace())
     return scatter, None
 
 

@@ -4,26 +4,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streampca.costs import Cost, Side
+from streampca.execution.reader import Reader
+from streampca.matrix.pieces import Piece
 from streampca.model import RULES, Solution
 from streampca.numerics.factor import Factor
 from streampca.numerics.lanczos import Eigen
 from streampca.numerics.moments import Moments
-from streampca.numerics.worker import Floats, Worker
+from streampca.numerics.workspace import Floats, Workspace
 from streampca.solvers import base, sketch, wide
 from streampca.solvers.base import Problem
-from streampca.source.arrangement import Demand, Side
-from streampca.source.pieces import Piece
-from streampca.source.reader import Reader
 
 _DASK_BYTES = 40 << 20  # what importing it takes
 _SMALL = 512
 """With no more features than this, the model keeps its R factor even if it has fewer samples so far."""
 
 
-def demands(problem: Problem, room: float) -> list[Demand]:
-    def demand(side: Side, size: int) -> Demand:
+def costs_of(problem: Problem, room: float) -> list[Cost]:
+    def cost(side: Side, size: int) -> Cost:
         summary = sketch.factor_bytes(size, size)
-        return Demand(
+        return Cost(
             side,
             lines=max(8 * size, 2**22 // size),
             seconds=8 * size * base.FLOP64 + 2e-8,
@@ -40,8 +40,8 @@ def demands(problem: Problem, room: float) -> list[Demand]:
 
     matrix = problem.matrix
     if matrix.columns <= max(matrix.rows, _SMALL) or problem.rank or not matrix.has_columns:
-        return [demand("rows", matrix.columns)]
-    return [wide.with_components(demand("columns", matrix.rows), problem)]
+        return [cost("rows", matrix.columns)]
+    return [wide.with_components(cost("columns", matrix.rows), problem)]
 
 
 def _compressed(lines: Floats) -> Floats:
@@ -61,10 +61,10 @@ def _compressed(lines: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class _Rows(sketch.FactorKernel):
-    def add(self, summary: Factor, piece: Piece, worker: Worker) -> None:
-        rows = worker.buffer("shifted", (len(piece.values) + 1, self.features), np.float64)
+    def add(self, summary: Factor, piece: Piece, workspace: Workspace) -> None:
+        rows = workspace.buffer("shifted", (len(piece.values) + 1, self.features), np.float64)
         summary.moments.absorb(piece.values, piece.weights, rows, center=self.settings.center)
-        summary.add_rows(rows if self.settings.standardize else _compressed(rows), worker)
+        summary.add_rows(rows if self.settings.standardize else _compressed(rows), workspace)
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ class _Columns:
     def start(self) -> Factor:
         return Factor.empty(self.samples, self.samples, center=False, standardize=False)
 
-    def add(self, summary: Factor, piece: Piece, worker: Worker) -> None:
-        summary.add_rows(_compressed(self.centring.deviations(piece, worker)[0].T), worker)
+    def add(self, summary: Factor, piece: Piece, workspace: Workspace) -> None:
+        summary.add_rows(_compressed(self.centring.deviations(piece, workspace)[0].T), workspace)
 
 
 def summarize(reader: Reader, problem: Problem) -> tuple[Factor | Moments, Solution | None]:

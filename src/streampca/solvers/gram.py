@@ -3,23 +3,23 @@
 import contextlib
 from dataclasses import dataclass, replace
 
+from streampca.costs import Cost
+from streampca.execution.reader import Reader
+from streampca.matrix.pieces import Piece
 from streampca.model import Solution
 from streampca.numerics.eigen import Symmetric, quotient_errors
 from streampca.numerics.lanczos import Eigen
 from streampca.numerics.moments import Moments
 from streampca.numerics.products import Precision, Products
-from streampca.numerics.worker import Worker
+from streampca.numerics.workspace import Workspace
 from streampca.solvers import base, wide
 from streampca.solvers.base import Problem
 from streampca.solvers.covariance import product_demand
-from streampca.source.arrangement import Demand
-from streampca.source.pieces import Piece
-from streampca.source.reader import Reader
 
 
-def demands(problem: Problem, room: float) -> list[Demand]:
-    demand = product_demand(problem, "columns", problem.matrix.rows, room)
-    return [wide.with_components(replace(demand, passes=2, seconds=demand.seconds / 2), problem)]
+def costs_of(problem: Problem, room: float) -> list[Cost]:
+    cost = product_demand(problem, "columns", problem.matrix.rows, room)
+    return [wide.with_components(replace(cost, passes=2, seconds=cost.seconds / 2), problem)]
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class _Kernel:
     def start(self) -> Products:
         return Products.empty(self.samples)
 
-    def add(self, summary: Products, piece: Piece, worker: Worker) -> None:
-        summary.add(self.centring.lines(piece, worker), self.precision, worker)
+    def add(self, summary: Products, piece: Piece, workspace: Workspace) -> None:
+        summary.add(self.centring.lines(piece, workspace), self.precision, workspace)
 
 
 def _eigen(reader: Reader, problem: Problem, precision: Precision) -> Eigen:

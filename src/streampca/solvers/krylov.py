@@ -7,22 +7,22 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from streampca.engine.blas import threads_for
+from streampca.costs import Cost, Side
 from streampca.errors import AccuracyError
+from streampca.execution.reader import Reader
+from streampca.matrix.pieces import Piece
 from streampca.model import Solution
+from streampca.numerics.block_product import BlockProduct, Probe
 from streampca.numerics.eigen import Symmetric, largest
-from streampca.numerics.image import Image, Probe
 from streampca.numerics.lanczos import Eigen, block_width, lanczos
 from streampca.numerics.moments import Moments, check_finite
 from streampca.numerics.products import Shifted
 from streampca.numerics.rank import NULL
 from streampca.numerics.rounding import PROBES, directions, variance_tolerance
-from streampca.numerics.worker import Floats, Worker
+from streampca.numerics.workspace import Floats, Workspace
 from streampca.solvers import base, wide
 from streampca.solvers.base import Problem
-from streampca.source.arrangement import Demand, Side
-from streampca.source.pieces import Piece
-from streampca.source.reader import Reader
+from streampca.system.blas import threads_for
 
 _USUAL_PASSES = 10
 _MOST_PASSES = 500
@@ -38,17 +38,17 @@ def _basis_blocks(block_bytes: int, room: float) -> int:
     return int(np.clip(0.5 * room // block_bytes - _WORKING_BLOCKS, _FEWEST_BLOCKS, _MOST_BLOCKS))
 
 
-def demands(problem: Problem, room: float) -> list[Demand]:
+def costs_of(problem: Problem, room: float) -> list[Cost]:
     base.refuse_rules(problem.settings, "krylov")
 
-    def demand(side: Side, size: int) -> Demand:
+    def cost(side: Side, size: int) -> Cost:
         width = block_width(problem.count) + 1
         width = size if (small := size < _SMALL_BLOCKS * width) else width
         block = 8 * width * size
         blocks = 1 if small else _basis_blocks(block, room)
         passes = 2 if small else _USUAL_PASSES + 12 // (blocks - 2) - 1
         fixed = (blocks + _WORKING_BLOCKS) * block + 56 * min(size, blocks * width) ** 2
-        return Demand(
+        return Cost(
             side,
             lines=max(256, 2**22 // size),
             seconds=4 * width * (base.FLOP32 if problem.may_round(40 * width) else base.FLOP64) * 1.2,
@@ -65,7 +65,7 @@ def demands(problem: Problem, room: float) -> list[Demand]:
         )
 
     matrix = problem.matrix
-    return [demand("rows", matrix.columns), wide.with_components(demand("columns", matrix.rows), problem)]
+    return [cost("rows", matrix.columns), wide.with_components(cost("columns", matrix.rows), problem)]
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,12 @@ class _Start:
     features: int
     rounded: bool
 
-    def start(self) -> Image:
-        return Image(np.zeros((self.width, self.features)), Moments.empty(self.features))
+    def start(self) -> BlockProduct:
+        return BlockProduct(np.zeros((self.width, self.features)), Moments.empty(self.features))
 
-    def add(self, summary: Image, piece: Piece, worker: Worker) -> None:
+    def add(self, summary: BlockProduct, piece: Piece, workspace: Workspace) -> None:
         seed = [piece.run, *(part.start for part in piece.box)]
-        summary.add_at_random(piece.values, piece.weights, seed, worker, rounded=self.rounded)
+        summary.add_at_random(piece.values, piece.weights, seed, workspace, rounded=self.rounded)
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,11 @@ class _RowStep:
     probe: Probe
     shift: Floats
 
-    def start(self) -> Image:
-        return Image.empty(self.probe)
+    def start(self) -> BlockProduct:
+        return BlockProduct.empty(self.probe)
 
-    def add(self, summary: Image, piece: Piece, worker: Worker) -> None:
-        summary.add(Shifted(piece.values, self.shift), piece.weights, self.probe, worker)
+    def add(self, summary: BlockProduct, piece: Piece, workspace: Workspace) -> None:
+        summary.add(Shifted(piece.values, self.shift), piece.weights, self.probe, workspace)
 
 
 @dataclass(frozen=True)
@@ -101,18 +101,20 @@ class _ColumnStep:
     probe: Probe
     centring: wide.Centring
 
-    def start(self) -> Image:
-        return Image.empty(self.probe)
+    def start(self) -> BlockProduct:
+        return BlockProduct.empty(self.probe)
 
-    def add(self, summary: Image, piece: Piece, worker: Worker) -> None:
-        summary.add(self.centring.lines(piece, worker), None, self.probe, worker)
+    def add(self, summary: BlockProduct, piece: Piece, workspace: Workspace) -> None:
+        summary.add(self.centring.lines(piece, workspace), None, self.probe, workspace)
 
 
 def _step(reader: Reader, kernel: _RowStep | _ColumnStep) -> Floats:
     """One pass. A checkpoint knows it by its probe."""
     rows = kernel.probe.double
     digest = hashlib.blake2b(np.ascontiguousarray(rows[:, :: max(1, rows.shape[1] // 512)]).data).hexdigest()
-    image = reader.fold(kernel, Image, f"pass {reader.passes + 1}", f"{digest} {kernel.probe.single is None}").rows
+    image = reader.fold(
+        kernel, BlockProduct, f"pass {reader.passes + 1}", f"{digest} {kernel.probe.single is None}"
+    ).rows
     check_finite(image[0])
     return image
 
@@ -123,7 +125,7 @@ def _over_rows(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
     # Rounding in the mean enters a plain covariance only as its square, but any other operator directly.
     plain = settings.center and not settings.standardize
     kernel = _Start(width, matrix.columns, plain and problem.may_round(40 * width))
-    opening = reader.fold(kernel, Image, "means", repr(kernel))
+    opening = reader.fold(kernel, BlockProduct, "means", repr(kernel))
     moments, start = opening.moments, [opening.rows]
     del opening
     scale, root = settings.scale(moments, problem.feature_weights), math.sqrt(moments.weight)
@@ -179,7 +181,7 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
         block = 8 * (width + 1) * size
         blocks = _basis_blocks(block, reader.planned_room)
         if count > problem.count:
-            way = reader.blocks.arrangement
+            way = reader.blocks.schedule
             needed = (blocks + _WORKING_BLOCKS + way.threads + 2) * block + way.threads * way.lines * size * 16
             budget.check(f"finding {count:,} components", needed, ", or a smaller fraction")
         if size < _SMALL_BLOCKS * (width + 1):

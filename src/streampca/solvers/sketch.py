@@ -5,21 +5,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streampca.engine.blas import threads_for
-from streampca.engine.budget import Budget
+from streampca.budget import Budget
+from streampca.costs import Cost
 from streampca.errors import AccuracyError
+from streampca.execution.reader import Reader
+from streampca.matrix.pieces import Piece
 from streampca.model import RULES, Settings, Solution, most_components
 from streampca.numerics.basis import orthonormalize
 from streampca.numerics.factor import Factor, capacity
 from streampca.numerics.lanczos import Eigen
 from streampca.numerics.moments import Moments
 from streampca.numerics.rank import NULL, for_fraction
-from streampca.numerics.worker import Floats, Worker
+from streampca.numerics.workspace import Floats, Workspace
 from streampca.solvers import base
 from streampca.solvers.base import Problem
-from streampca.source.arrangement import Demand
-from streampca.source.pieces import Piece
-from streampca.source.reader import Reader
+from streampca.system.blas import threads_for
 
 _USUAL_RANK = 256
 MERGING_FACTORS = 5
@@ -47,14 +47,14 @@ def solving_bytes(rank: int, features: int, count: int) -> int:
     )
 
 
-def demands(problem: Problem, room: float) -> list[Demand]:
+def costs_of(problem: Problem, room: float) -> list[Cost]:
     base.refuse_rules(problem.settings, "sketch")
     features = problem.matrix.columns
     rank = problem.rank or rank_for(problem.settings, problem.most, features, room)
     summary, rows = factor_bytes(rank, features), capacity(rank, features)
     seconds = 8 * rank * base.FLOP32 + 2e-9
     return [
-        Demand(
+        Cost(
             "rows",
             lines=max(64, 2**18 // features),
             seconds=seconds,
@@ -80,8 +80,8 @@ class FactorKernel:
             self.features, self.rank, center=center, standardize=standardize, weights=self.feature_weights
         )
 
-    def add(self, summary: Factor, piece: Piece, worker: Worker) -> None:
-        summary.add(piece.values, piece.weights, worker)
+    def add(self, summary: Factor, piece: Piece, workspace: Workspace) -> None:
+        summary.add(piece.values, piece.weights, workspace)
 
 
 def summarize(reader: Reader, problem: Problem) -> tuple[Factor, None]:
@@ -118,7 +118,7 @@ def _solve(factor: Factor, settings: Settings, budget: Budget) -> Solution:
         _, roots, vectors = np.linalg.svd(rows if scale is None else rows * scale, full_matrices=False)
         values = roots**2
     else:
-        values, mixing = np.linalg.eigh(factor.gram(np.float64, Worker()))
+        values, mixing = np.linalg.eigh(factor.gram(np.float64, Workspace()))
         values, vectors = np.maximum(values[::-1], 0), mixing.T[::-1]
     is_whole = factor.bound(scale) <= NULL * values[0]
     final_scale = settings.scale(moments, factor.weights)

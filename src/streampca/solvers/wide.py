@@ -6,17 +6,17 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.costs import Cost
+from streampca.execution.reader import Reader
+from streampca.matrix.pieces import Piece
 from streampca.model import Settings, Solution
 from streampca.numerics.basis import orthonormalize
 from streampca.numerics.lanczos import Eigen
 from streampca.numerics.moments import Moments, exceeds_float64
 from streampca.numerics.products import Shifted
-from streampca.numerics.worker import Floats, Worker, order_of, spans
+from streampca.numerics.workspace import Floats, Workspace, order_of, spans
 from streampca.solvers import base
 from streampca.solvers.base import Problem
-from streampca.source.arrangement import Demand
-from streampca.source.pieces import Piece
-from streampca.source.reader import Reader
 
 _CACHED_VALUES = 1 << 19
 
@@ -33,11 +33,11 @@ class Centring:
     def of(cls, problem: Problem) -> Self:
         return cls(problem.settings, problem.feature_weights, problem.is_centred_late)
 
-    def deviations(self, piece: Piece, worker: Worker, part: slice = slice(None)) -> tuple[Floats, Moments]:
+    def deviations(self, piece: Piece, workspace: Workspace, part: slice = slice(None)) -> tuple[Floats, Moments]:
         """A `part` of the piece's columns, centred and scaled in float64, and their moments."""
         assert piece.columns is not None
         values, weights = piece.values[:, part], piece.weights
-        out = worker.buffer("deviations", values.shape, np.float64, order_of(values))
+        out = workspace.buffer("deviations", values.shape, np.float64, order_of(values))
         moments = Moments.centre(values, weights, out)
         if not self.settings.center:
             out += moments.mean if weights is None else np.outer(np.sqrt(weights), moments.mean)
@@ -46,25 +46,25 @@ class Centring:
             out *= scale
         return out, moments
 
-    def lines(self, piece: Piece, worker: Worker) -> Shifted:
+    def lines(self, piece: Piece, workspace: Workspace) -> Shifted:
         """The piece's columns as rows, for a kernel that sums over rows."""
         if self.late and not exceeds_float64(piece.values):
             return Shifted.roughly(piece.values.T, axis=1)
-        exact = self.deviations(piece, worker)[0]
+        exact = self.deviations(piece, workspace)[0]
         return Shifted(exact.T, np.zeros((exact.shape[1], 1)))
 
 
-def with_components(demand: Demand, problem: Problem) -> Demand:
+def with_components(cost: Cost, problem: Problem) -> Cost:
     """`demand`, with the last pass added."""
     matrix, count = problem.matrix, problem.count
     components = 8 * (count + 5) * matrix.columns
     return replace(
-        demand,
-        value_bytes=demand.value_bytes + 8 * (not problem.is_centred_late),
+        cost,
+        value_bytes=cost.value_bytes + 8 * (not problem.is_centred_late),
         # The summary is gone by the last pass, and the components take its place.
-        fixed_bytes=demand.fixed_bytes + max(0, components + 8 * count * matrix.rows - demand.summary_bytes),
-        finish_bytes=max(demand.finish_bytes, components + 32 * count**2 + 8 * count * (matrix.rows + 8192)),
-        seconds=demand.seconds + (2 * count * base.FLOP64 + 2e-9) / demand.passes,
+        fixed_bytes=cost.fixed_bytes + max(0, components + 8 * count * matrix.rows - cost.summary_bytes),
+        finish_bytes=max(cost.finish_bytes, components + 32 * count**2 + 8 * count * (matrix.rows + 8192)),
+        seconds=cost.seconds + (2 * count * base.FLOP64 + 2e-9) / cost.passes,
     )
 
 
@@ -73,19 +73,21 @@ class _Projection:
     vectors: Floats
     centring: Centring
 
-    def __call__(self, piece: Piece, worker: Worker) -> list[tuple[NDArray[np.intp], Floats, Moments]]:
+    def __call__(self, piece: Piece, workspace: Workspace) -> list[tuple[NDArray[np.intp], Floats, Moments]]:
         assert piece.columns is not None
         columns, parts = piece.columns, spans(piece.values.shape[1], max(64, _CACHED_VALUES // len(piece.values)))
 
         def project(share: slice) -> list[tuple[NDArray[np.intp], Floats, Moments]]:
-            own, results = worker if worker.threads == 1 else Worker(), []
+            own, results = workspace if workspace.threads == 1 else Workspace(), []
             for part in parts[share]:
                 exact, moments = self.centring.deviations(piece, own, part)
                 results.append((columns[part], self.vectors @ exact, moments))
             return results
 
         return [
-            result for share in worker.each(project, worker.shares(len(parts), len(parts) or 1)) for result in share
+            result
+            for share in workspace.each(project, workspace.shares(len(parts), len(parts) or 1))
+            for result in share
         ]
 
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from streampca.formats.flat import write_from
+from streampca.system.files import read_at, write_from
 
 
 class DeferredErrorFile(io.RawIOBase):
@@ -40,7 +40,7 @@ class DeferredErrorFile(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         target, start = memoryview(buffer).cast("B"), self._position
-        target[:] = os.pread(self._descriptor, len(target), start).ljust(len(target), b"\0")
+        target[:] = read_at(self._descriptor, start, len(target)).ljust(len(target), b"\0")
         for offset, content in self._unsaved:
             first, stop = max(start, offset), min(start + len(target), offset + len(content))
             if first < stop:

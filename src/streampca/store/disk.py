@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from streampca.errors import StoreError, StreamPCAError, UsageError
-from streampca.formats.flat import write_from
+from streampca.system.files import write_from
 
 AnyPath = str | os.PathLike[str]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from streampca.model import Features, Reading
+from streampca.model import Features, ReadOptions
 from streampca.model.sharing import STREAMING_BYTES
 from streampca.store.bundle import MASK, Bundle, is_over_features
 from streampca.store.commit import outline
@@ -65,14 +65,14 @@ class Footprint:
         return self.loading_bytes + 64 * self.features.count
 
     @property
-    def reading(self) -> Reading:
+    def reading(self) -> ReadOptions:
         """The overlays that it holds by value have their shapes, and no values."""
-        reading: Reading = self._options["reading"]
+        reading: ReadOptions = self._options["reading"]
         return reading
 
     @property
-    def patterns(self) -> tuple[tuple[tuple[str, ...], Reading], ...]:
-        """As in `Fitted`, with readings like `reading`."""
+    def patterns(self) -> tuple[tuple[tuple[str, ...], ReadOptions], ...]:
+        """As in `FittedModel`, with readings like `reading`."""
         return tuple(self._options["patterns"])
 
     @cached_property

@@ -6,18 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from streampca.model import Fitted, kept_weights
+from streampca.matrix.steps import differing_step
+from streampca.model import FittedModel, kept_weights
 from streampca.numerics.factor import Factor, inverse_deviations
 from streampca.numerics.rounding import Rounding
 from streampca.numerics.scatter import Scatter
-from streampca.numerics.worker import Floats, Worker, spans
-from streampca.source.steps import differing_step
+from streampca.numerics.workspace import Floats, Workspace, spans
 from streampca.store.bundle import Bundle
 
 _ONE_ROUNDING = 2.5e-8  # the usual relative error of a number that is rounded to float32 once
 
 
-def from_format_1(bundle: Bundle, decode: Callable[[Bundle], Fitted]) -> Fitted:
+def from_format_1(bundle: Bundle, decode: Callable[[Bundle], FittedModel]) -> FittedModel:
     """With the results that it was saved with. `decode` reads the present format."""
     inputs = [{**segment, "hash_version": 1} for segment in bundle.record["inputs"]]
     fitted = decode(replace(bundle, record={**bundle.record, "inputs": inputs}))
@@ -29,14 +29,14 @@ def from_format_1(bundle: Bundle, decode: Callable[[Bundle], Fitted]) -> Fitted:
         np.fill_diagonal(state.products.matrix, state.moments.squares)  # which were summed without that error
     if isinstance(state, Factor) and state.standardize:
         state.weights, state.lost_scale = kept_weights(fitted.features), inverse_deviations(arrays["state.lost_under"])
-    state.forget_samples(Worker())
+    state.forget_samples(Workspace())
     notes = tuple(_faults(fitted))
     for note in notes:
         logging.getLogger("streampca").warning(note)
     return fitted.having(solution=replace(fitted.results, scale=scale), notes=(*fitted.notes, *notes))
 
 
-def _faults(fitted: Fitted) -> Iterator[str]:
+def _faults(fitted: FittedModel) -> Iterator[str]:
     """What the release that wrote the model let through."""
     if fitted.settings.standardize and fitted.features.weights is not None:
         yield (

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import Box, Shape, grow
-from streampca.formats.flat import write_box
+from streampca.formats.binary.box_io import write_box
 from streampca.store.bundle import Variable
 from streampca.store.deferred_error import DeferredErrorFile
 from streampca.store.disk import opened, start_writeback, write_file

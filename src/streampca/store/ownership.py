@@ -12,6 +12,7 @@ from streampca.store.disk import AnyPath, opened, read_file, resolve
 from streampca.store.layout import MANIFEST, STATE
 from streampca.store.swap import recovered
 from streampca.store.zarr_metadata import METADATA, Json
+from streampca.system.files import read_at
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _FILE_MANAGER_LITTER = (".DS_Store", "._", "Thumbs.db", "desktop.ini", ".nfs")
@@ -57,7 +58,7 @@ def is_hdf5(file: Path) -> bool:
         return False
     with opened(file) as descriptor:
         offsets = [0, *(1 << power for power in range(9, os.fstat(descriptor).st_size.bit_length()))]
-        return any(os.pread(descriptor, len(_HDF5_SIGNATURE), offset) == _HDF5_SIGNATURE for offset in offsets)
+        return any(read_at(descriptor, offset, len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE for offset in offsets)
 
 
 def _hdf5_attrs(file: Path) -> Json | None:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.errors import DataError
-from streampca.model import Coordinate, Features, Fitted, Reading, Settings
-from streampca.model.reading import OVERLAYS
+from streampca.model import Coordinate, Features, FittedModel, ReadOptions, Settings
+from streampca.model.read_options import OVERLAYS
 from streampca.model.sharing import shared
 from streampca.store.bundle import MASK, Bundle, Variable
 from streampca.store.commit import outline
@@ -25,14 +25,14 @@ from streampca.store.zarr_metadata import Json
 from streampca.text import counted
 
 
-def state_id(fitted: Fitted) -> str:
+def state_id(fitted: FittedModel) -> str:
     """Names what scores depend on."""
     solution = fitted.results
     sample = solution.components[:, :: max(1, fitted.features.count // 4096)]
     return digest_of(solution.values, sample, fitted.moments.mean, np.array([fitted.settings.whiten]))
 
 
-def check_scores(path: AnyPath, fitted: Fitted) -> None:
+def check_scores(path: AnyPath, fitted: FittedModel) -> None:
     attrs = read_output_attrs(path) if os.path.exists(path) else None
     if attrs and attrs.get("state") != state_id(fitted):
         raise DataError(
@@ -40,7 +40,7 @@ def check_scores(path: AnyPath, fitted: Fitted) -> None:
         )
 
 
-def _public(fitted: Fitted) -> dict[str, Variable]:
+def _public(fitted: FittedModel) -> dict[str, Variable]:
     features, moments, solution = fitted.features, fitted.moments, fitted.results
     by_component = {
         "explained_variance": fitted.variances,
@@ -125,7 +125,7 @@ def decode_features(bundle: Bundle) -> Features:
     )
 
 
-def to_bundle(fitted: Fitted) -> Bundle:
+def to_bundle(fitted: FittedModel) -> Bundle:
     features, solution = fitted.features, fitted.results
     kind, state = encode_state(fitted)
     arrays = dict(state)
@@ -155,18 +155,18 @@ def is_overlay(name: str) -> bool:
     return name.partition(".")[0] in (*OVERLAYS, "absent")
 
 
-def from_bundle(bundle: Bundle) -> Fitted:
+def from_bundle(bundle: Bundle) -> FittedModel:
     return from_format_1(bundle, _decode) if bundle.attrs["format"] == 1 else _decode(bundle)
 
 
-def _decode(bundle: Bundle) -> Fitted:
+def _decode(bundle: Bundle) -> FittedModel:
     arrays = {name: shared(values) if is_overlay(name) else values for name, values in bundle.private.items()}
     bundle = replace(bundle, private=arrays)
     features = decode_features(bundle)
     if weights := bundle.public.get("feature_weights"):
         features = replace(features, weights=shared(features.shaped(weights.values.reshape(-1))))
     attrs, record = bundle.attrs, bundle.record
-    return Fitted(
+    return FittedModel(
         settings=_decode_settings(attrs["settings"]),
         features=features,
         solver=attrs["solver"],
@@ -184,7 +184,7 @@ def describe_model(path: AnyPath) -> Json:
     bundle = outline(path)
     attrs, record = bundle.attrs, bundle.record
     facts = {name: attrs[name] for name in ("n_samples", "n_features", "n_components", "solver", "passes")}
-    plain = encode_reading(Reading(), {})
+    plain = encode_reading(ReadOptions(), {})
     reading = {
         option: "an array" if isinstance(value, dict) else value
         for option, value in record["readings"][record["reading"]].items()

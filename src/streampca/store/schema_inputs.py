@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.model import Fitted, Named, Reading, Segment
+from streampca.model import FittedModel, InputRecord, Overlay, ReadOptions
 from streampca.store.zarr_metadata import Json
 
 Arrays = dict[str, NDArray[Any]]
@@ -22,11 +22,11 @@ def digest_of(*arrays: NDArray[Any]) -> str:
     return digest.hexdigest()[:16]
 
 
-def encode_reading(reading: Reading, arrays: Arrays) -> Json:
+def encode_reading(reading: ReadOptions, arrays: Arrays) -> Json:
     """Reading options as JSON. Masks, weights and confounds go into `arrays`, once each."""
 
-    def overlay(option: str, value: Named | str | None) -> Json | str | None:
-        if not isinstance(value, Named):
+    def overlay(option: str, value: Overlay | str | None) -> Json | str | None:
+        if not isinstance(value, Overlay):
             return value
         arrays[name := f"{option}.{digest_of(value.values)}"] = value.values
         return {"array": name, "dims": list(value.dims), "location": value.location}
@@ -51,16 +51,16 @@ def encode_reading(reading: Reading, arrays: Arrays) -> Json:
     }
 
 
-def _decode_reading(stored: Json, arrays: Mapping[str, NDArray[Any]], shared: dict[str, Named]) -> Reading:
+def _decode_reading(stored: Json, arrays: Mapping[str, NDArray[Any]], shared: dict[str, Overlay]) -> ReadOptions:
     """Readings that stored the same overlay get the same object, which `shared` keeps."""
 
-    def overlay(value: Json | str | None) -> Named | str | None:
+    def overlay(value: Json | str | None) -> Overlay | str | None:
         if not isinstance(value, dict):
             return value
-        named = Named(arrays[value["array"]], tuple(value["dims"]), location=value["location"])
+        named = Overlay(arrays[value["array"]], tuple(value["dims"]), location=value["location"])
         return shared.setdefault(json.dumps(value), named)
 
-    return Reading(
+    return ReadOptions(
         dataset=stored["dataset"],
         raw=stored["raw"],
         stack=stored["stack"],
@@ -80,7 +80,7 @@ def _decode_reading(stored: Json, arrays: Mapping[str, NDArray[Any]], shared: di
     )
 
 
-def _encode_segment(segment: Segment, reading: int) -> Json:
+def _encode_segment(segment: InputRecord, reading: int) -> Json:
     return {
         "name": segment.name,
         "location": segment.location,
@@ -100,8 +100,8 @@ def _encode_segment(segment: Segment, reading: int) -> Json:
     }
 
 
-def _decode_segment(stored: Json, readings: Sequence[Reading]) -> Segment:
-    return Segment(
+def _decode_segment(stored: Json, readings: Sequence[ReadOptions]) -> InputRecord:
+    return InputRecord(
         name=stored["name"],
         location=stored["location"],
         dataset=stored["dataset"],
@@ -120,12 +120,12 @@ def _decode_segment(stored: Json, readings: Sequence[Reading]) -> Segment:
     )
 
 
-def encode_inputs(fitted: Fitted, arrays: Arrays) -> Json:
+def encode_inputs(fitted: FittedModel, arrays: Arrays) -> Json:
     """What a model has read, and how. Equal reading options are stored once, and referred to by number."""
-    numbers: dict[Reading, int] = {}
+    numbers: dict[ReadOptions, int] = {}
     texts: dict[str, int] = {}
 
-    def number(reading: Reading) -> int:
+    def number(reading: ReadOptions) -> int:
         if reading not in numbers:
             numbers[reading] = texts.setdefault(json.dumps(encode_reading(reading, arrays)), len(texts))
         return numbers[reading]
@@ -142,8 +142,8 @@ def encode_inputs(fitted: Fitted, arrays: Arrays) -> Json:
 
 
 def decode_inputs(record: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
-    """The inverse of `encode_inputs`, as keywords of `Fitted`."""
-    shared: dict[str, Named] = {}
+    """The inverse of `encode_inputs`, as keywords of `FittedModel`."""
+    shared: dict[str, Overlay] = {}
     readings = [_decode_reading(stored, arrays, shared) for stored in record["readings"]]
     return {
         "reading": readings[record["reading"]],

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.model import Fitted, Solution
+from streampca.model import FittedModel, Solution
 from streampca.numerics.factor import Factor
 from streampca.numerics.moments import Moments
 from streampca.numerics.products import Products
 from streampca.numerics.rounding import Rounding
 from streampca.numerics.scatter import Scatter
-from streampca.numerics.worker import Floats
+from streampca.numerics.workspace import Floats
 
 Arrays = Mapping[str, NDArray[Any]]
 
 
-def encode_state(fitted: Fitted) -> tuple[str, Arrays]:
+def encode_state(fitted: FittedModel) -> tuple[str, Arrays]:
     """The kind of the state, and its arrays with those of the solution, less the components."""
     state, solution = fitted.state, fitted.results
     arrays: dict[str, Any] = {"values": solution.values, "errors": solution.errors, "scale": solution.scale}

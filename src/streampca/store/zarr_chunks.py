@@ -16,9 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import Box, Grid, Shape, grow, shape_of, whole, within
-from streampca.formats.flat import STAGING_BYTES, read_into, write_box, write_from
+from streampca.formats.binary.box_io import STAGING_BYTES, write_box
 from streampca.model.sharing import PART_VALUES, parts
 from streampca.store.disk import opened, read_file, start_writeback, write_file
+from streampca.system.files import read_at, read_into, write_from
 
 CHUNK_BYTES = 16 << 20
 _CRC_BYTES = 4
@@ -62,7 +63,7 @@ class ChunkedArray:
                 if os.fstat(descriptor).st_size <= self.chunk_bytes:
                     os.ftruncate(descriptor, self.chunk_bytes)  # chunks at the edge are stored full size
                     self._write_crc(descriptor, self._crc_from(descriptor, 0, 0))
-                digest.update(os.pread(descriptor, _CRC_BYTES, self.chunk_bytes))
+                digest.update(read_at(descriptor, self.chunk_bytes, _CRC_BYTES))
         return digest.hexdigest()
 
     def read(self, root: int) -> tuple[NDArray[Any], str]:
@@ -128,7 +129,7 @@ class ChunkedArray:
                     raise DamageError(f"{file} has the wrong size")
                 size = math.prod(shape_of(part)) * self.dtype.itemsize
                 crc = self._crc_from(descriptor, size, read_part(descriptor, part))
-                digest.update(_verified(file, crc, os.pread(descriptor, _CRC_BYTES, self.chunk_bytes)))
+                digest.update(_verified(file, crc, read_at(descriptor, self.chunk_bytes, _CRC_BYTES)))
         return digest.hexdigest()
 
     def _chunk_holding(self, part: Box) -> tuple[Path, Box]:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca import costs
 from streampca.boxes import Box, Grid, Shape, grow, whole, within
 from streampca.errors import DataError
 from streampca.formats.base import MAX_POSITIONS, Array
+from streampca.formats.chunked.stored_chunks import StoredChunks
 from streampca.formats.conventions.tree import plain
-from streampca.formats.stored_chunks import StoredChunks
 from streampca.model import Coordinate
 
 _TILE_ELEMENTS = 1 << 16  # stays in cache through all the steps
@@ -141,7 +142,7 @@ class Decoded(Array):
         self.raw, self.scaling, self.labels = raw, scaling, labels or {}
         self.header = header = replace(raw.header, **known)
         if scaling:
-            fill, cost = header.fill, 0.1e-9 if scaling.only_masks else 0.3e-9
+            fill, cost = header.fill, costs.MASK if scaling.only_masks else costs.CONVERT
             if fill in [float(value) for value in scaling.missing]:  # the header's has lost the digits of an int64
                 fill = np.nan
             elif fill is not None:

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from streampca.boxes import Box
 from streampca.formats.base import Array
+from streampca.formats.chunked.stored_chunks import StoredChunks
 from streampca.formats.conventions.tree import Variable, text
-from streampca.formats.stored_chunks import StoredChunks
 
 _NUMERIC = {"double", "single", "logical", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streampca.boxes import Box, Shape, overlap, whole, within
 from streampca.formats.base import Array
-from streampca.formats.stored_chunks import StoredChunks
+from streampca.formats.chunked.stored_chunks import StoredChunks
 
 
 class Resized(Array):

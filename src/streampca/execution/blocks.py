@@ -1,0 +1,118 @@
+"""A matrix as numbered blocks of rows or of columns, each read as one tile and computed on in pieces."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import Box, Grid, Shape, shape_of, whole, within
+from streampca.execution.schedule import Schedule, block_shape
+from streampca.matrix.matrix import Matrix
+from streampca.matrix.pieces import Piece, Undivided, final_box, make_piece
+from streampca.matrix.run import Run
+from streampca.matrix.tiles import Tiles, grid_of, phase_of, read, unit_of
+from streampca.numerics.workspace import Workspace, order_of
+
+Witness = Callable[[int, Box, NDArray[Any]], None]
+"""Is shown each tile as it is stored: the number of its run, its box and its values."""
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    matrix: Matrix
+    schedule: Schedule
+    ahead: dict[int, list[NDArray[Any]]] = field(default_factory=dict)
+    """A tile that was read early, for a look at the data, and waits for its pass."""
+
+    @cached_property
+    def by_rows(self) -> bool:
+        return self.schedule.side == "rows"
+
+    @cached_property
+    def tiles(self) -> Tiles:
+        """For columns, those of one run stand for all."""
+        runs, way = self.matrix.runs, self.schedule
+        if not self.by_rows:
+            runs = (max(runs, key=lambda run: math.prod(self._tile(run, 1)) // math.prod(run.sample_shape)),)
+        return Tiles(runs, [grid_of(run, self._tile(run, way.tile_lines)) for run in runs])
+
+    def _tile(self, run: Run, lines: int) -> Shape:
+        way = self.schedule
+        unit = unit_of(run.header) if way.aligned and way.staging == "none" else (1,) * len(run.shape)
+        return block_shape(run, way.side, unit, lines)
+
+    def piece_shape(self, run: Run, tile: Shape) -> Shape:
+        """Equal pieces of a tile, none with more lines than were planned for."""
+        most = block_shape(run, self.schedule.side, (1,) * len(tile), self.schedule.lines)
+        return tuple(math.ceil(size / math.ceil(size / limit)) for size, limit in zip(tile, most, strict=True))
+
+    def cuts_series(self, number: int) -> bool:
+        """Whether a piece of this run may hold only a part of a series."""
+        position = number if self.by_rows else 0
+        run, tile = self.tiles.runs[position], self.tiles.grids[position].tile
+        time = run.axes.time
+        return time is not None and (
+            self.piece_shape(run, tile)[time] < run.shape[time] or bool(phase_of(run, tile)[time])
+        )
+
+    def bytes_in(self, block: int) -> int:
+        size = self.tiles.bytes_in(block)
+        return size if self.by_rows else size * self.matrix.rows // max(1, self.tiles.runs[0].rows)
+
+    def pieces(self, block: int, workspace: Workspace, witness: Witness | None = None) -> Iterator[Piece]:
+        number, tile = self.tiles[block]
+        boxes = self._boxes(number, tile)
+        stored = self.ahead.pop(block, None) or self.read(block, workspace)
+        if witness:
+            for (own, box), values in zip(boxes, stored, strict=True):
+                witness(own, box, values)
+        lead, runs = self.tiles.runs[number], self.matrix.runs
+        size = self.piece_shape(lead, shape_of(tile))
+        for part in Grid(tile, size, tuple(-side.start for side in tile), lead.header.order):
+            parts = (
+                make_piece(runs[own], own, inner, values[within(inner, box)], workspace)
+                for (own, box), (_, inner), values in zip(boxes, self._boxes(number, part), stored, strict=True)
+            )
+            yield next(parts) if self.by_rows else self._join(parts, lead, part, workspace)
+
+    def _boxes(self, number: int, box: Box) -> list[tuple[int, Box]]:
+        """What a box of `tiles` takes from each run."""
+        if self.by_rows:
+            return [(number, box)]
+        features = [box[axis] for axis in self.tiles.runs[0].axes.features]
+
+        def of(run: Run) -> Box:
+            parts = dict(zip(run.axes.features, features, strict=True))
+            return tuple(parts.get(axis, part) for axis, part in enumerate(whole(run.shape)))
+
+        return [(own, of(run)) for own, run in enumerate(self.matrix.runs)]
+
+    def read(self, block: int, workspace: Workspace) -> list[NDArray[Any]]:
+        runs, boxes = self.matrix.runs, self._boxes(*self.tiles[block])
+        sizes = [-(-math.prod(shape_of(box)) * runs[own].header.dtype.itemsize // 64) * 64 for own, box in boxes]
+        buffer, stored = workspace.bytes("tile", sum(sizes)), []
+        for (own, box), size in zip(boxes, sizes, strict=True):
+            stored.append(read(runs[own], box, workspace, buffer[:size]))
+            buffer = buffer[size:]
+        return stored
+
+    def _join(self, parts: Iterator[Piece], lead: Run, box: Box, workspace: Workspace) -> Piece:
+        """The same columns of every run, one above the other."""
+        final = final_box(lead, box)
+        columns = self.matrix.features.columns_in(tuple(final[axis] for axis in lead.axes.features))
+        if len(self.matrix.runs) == 1:
+            return replace(next(parts), columns=columns)
+        joined, start, undivided, weights = np.empty(0), 0, Undivided(), []
+        for part in parts:
+            if not part.run:
+                shape = (self.matrix.rows, len(columns))
+                joined = workspace.buffer("joined", shape, self.matrix.dtype, order_of(part.values))
+            joined[start : start + len(part.values)] = part.values
+            start, undivided = start + len(part.values), undivided + part.undivided
+            if self.matrix.weighted:
+                weights.append(np.ones(len(part.values)) if part.weights is None else part.weights)
+        return Piece(joined, np.concatenate(weights) if weights else None, 0, box, None, columns, undivided)

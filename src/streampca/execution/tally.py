@@ -1,0 +1,113 @@
+"""What the first pass notes on its way: checksums for the record of inputs, and figures for the summary."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import Box
+from streampca.execution.work import Sums
+from streampca.matrix.fingerprint import share_of
+from streampca.matrix.matrix import Matrix
+from streampca.matrix.pieces import Piece, Undivided
+from streampca.numerics.workspace import Floats, Workspace
+
+FEW = 16
+_WATCHED_VALUES = 1 << 17
+_WATCHED_ROWS = 32
+
+
+def _energies(piece: Piece) -> Floats:
+    squares: Floats = np.einsum("ij,ij->i", piece.values, piece.values)
+    return squares if piece.weights is None else squares * piece.weights
+
+
+@dataclass
+class Tally:
+    checksums: Sums = field(default_factory=Sums)
+    """By run: sums of `share_of`."""
+    by_run: Sums = field(default_factory=Sums)
+    """By run: the count, sum and sum of squares of some rows, for a few features."""
+    undivided: Undivided = field(default_factory=Undivided)
+    constant_rows: int = 0
+    row_ranges: Floats = field(default_factory=lambda: np.empty((2, 0)))
+    """Each row's lowest value, negated, and its highest, where blocks are columns."""
+    row_energies: Floats = field(default_factory=lambda: np.empty(0))
+    """The largest few sums of squares of a row, where blocks are rows."""
+    row_squares: Sums = field(default_factory=Sums)
+    """Each row's sum of squares, where blocks are columns."""
+
+    def see_tile(self, matrix: Matrix, run: int, box: Box, values: NDArray[Any]) -> None:
+        self.checksums.add(run, share_of(values, box, matrix.runs[run]))
+
+    def see_piece(self, matrix: Matrix, piece: Piece) -> None:
+        self.undivided += piece.undivided
+        run = matrix.runs[piece.run]
+        if len(matrix.runs) > 1:
+            self._compare_runs(matrix, piece)
+        if run.axes.features != (run.axes.time,):
+            return
+        values, is_dff = piece.values, (run.reading.normalize or "").startswith("dff")
+        if piece.columns is not None:
+            self._widen(np.stack([-values.min(axis=1).astype(np.float64), values.max(axis=1)]))
+            if is_dff:
+                self.row_squares.add(0, _energies(piece))
+            return
+        suspects = values[(values[:, 0] == values[:, -1]) & (values[:, 0] == values[:, values.shape[1] // 2])]
+        self.constant_rows += int(np.count_nonzero((suspects == suspects[:, :1]).all(axis=1)))
+        if is_dff:
+            self._rank(_energies(piece))
+
+    def _compare_runs(self, matrix: Matrix, piece: Piece) -> None:
+        step = -(-matrix.columns // max(1, min(1024, _WATCHED_VALUES // len(matrix.runs))))
+        own: slice | NDArray[np.intp]
+        slots: slice | NDArray[np.intp]
+        if piece.columns is None:
+            parts, own, slots = [(piece.run, piece.values)], slice(None, None, step), slice(None)
+        else:
+            parts = list(enumerate(np.split(piece.values, np.cumsum([run.rows for run in matrix.runs[:-1]]))))
+            own = np.flatnonzero(piece.columns % step == 0)
+            slots = piece.columns[own] // step
+        for run, values in parts:
+            seen = values[:: max(1, len(values) // _WATCHED_ROWS), own].astype(np.float64)
+            sums = self.by_run.arrays.setdefault(run, np.zeros((3, -(-matrix.columns // step))))
+            sums[0, slots] += len(seen)
+            sums[1, slots] += seen.sum(axis=0)
+            sums[2, slots] += np.einsum("ij,ij->j", seen, seen)
+
+    def _widen(self, ranges: Floats) -> None:
+        if ranges.size:
+            self.row_ranges = np.maximum(self.row_ranges, ranges) if self.row_ranges.size else ranges
+
+    def _rank(self, energies: Floats) -> None:
+        self.row_energies = np.sort(np.concatenate([self.row_energies, energies]))[-FEW:]
+
+    def merge(self, other: "Tally", workspace: Workspace) -> None:
+        self.checksums.merge(other.checksums, workspace)
+        self.by_run.merge(other.by_run, workspace)
+        self.row_squares.merge(other.row_squares, workspace)
+        self.undivided += other.undivided
+        self.constant_rows += other.constant_rows
+        self._widen(other.row_ranges)
+        self._rank(other.row_energies)
+
+    def constant_series(self) -> int:
+        """Where time is the features."""
+        return self.constant_rows + int(np.count_nonzero(-self.row_ranges[0] == self.row_ranges[1]))
+
+    def series_energies(self) -> Floats:
+        """Sums of squares of series, among them the largest few, where time is the features under `dff`."""
+        return self.row_squares.arrays.get(0, self.row_energies)
+
+    def share_between_runs(self) -> float:
+        """An estimate of how much of the variance lies between the runs' means."""
+        if len(self.by_run.arrays) < 2:
+            return 0.0
+        counts, sums, squares = np.stack(list(self.by_run.arrays.values()), axis=1)
+        rows = counts.sum(axis=0)
+        total = (squares.sum(axis=0) - sums.sum(axis=0) ** 2 / rows).sum()
+        inside = (squares - sums**2 / np.maximum(counts, 1)).sum()
+        if rows.min() < 4 * len(counts) or not total > 1e-12 * squares.sum():
+            return 0.0
+        return float(1 - inside / total * (rows.min() - 1) / (rows.min() - len(counts)))

@@ -1,0 +1,145 @@
+"""The stored values of an HDF5 dataset."""
+
+import hashlib
+import math
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import h5py
+from numpy.typing import NDArray
+
+from streampca.boxes import Box
+from streampca.errors import DataError
+from streampca.formats.base import Array
+from streampca.formats.chunked.chunks import Chunk, as_positions, assemble, product, read_through_library
+from streampca.formats.chunked.stored_chunks import StoredChunks
+from streampca.formats.files import opened, stamp_of
+from streampca.formats.hdf5.file import File, is_settled
+from streampca.formats.hdf5.layout import ChunkIndex, codecs_of, filter_ids, layout_of, load_plugins
+from streampca.formats.hdf5.names import lookup
+from streampca.formats.hdf5.sources import check_sources
+from streampca.formats.hdf5.written import written_parts
+
+_FEW_CHUNKS = 256  # indexing these costs less than opening the file again
+_indexing = threading.Lock()
+
+
+class Hdf5Array(Array):
+    """Read by position in the file where the codecs are common ones, and through h5py otherwise."""
+
+    def __init__(self, file: File, path: str, handle: h5py.File, dataset: h5py.Dataset, name: str) -> None:
+        self.file, self.path = file, path
+        self.filters = filter_ids(dataset)
+        sources = check_sources(name, dataset)
+        self.source_filters = tuple(sources.filters)
+        self.holder = file.location
+        if dataset.id.fileno != handle.id.fileno:  # reached by an external link
+            self.holder = os.path.abspath(dataset.file.filename)
+            sources.files[self.holder] = None
+        self.layout = layout_of(dataset, direct=file.location is not None and is_settled(handle))
+        if dataset.is_virtual and 0 < len(sources.chunk) <= dataset.ndim:
+            self.layout = replace(self.layout, chunk=(1,) * (dataset.ndim - len(sources.chunk)) + sources.chunk)
+        if self.layout.codecs is None:
+            load_plugins(name, self.source_filters)
+        self.header = self.layout.header(name, location=file.location, dataset=path, members=tuple(sources.files))
+        self.elsewhere = bool(dataset.is_virtual or dataset.external)
+        if not dataset.chunks and not dataset.is_virtual and dataset.id.get_storage_size():
+            self.header = replace(self.header, fill=None)
+        self._checked = self._members_stamp()
+        self._index: tuple[str | None, ChunkIndex] | None = None
+        if self.layout.codecs and self.holder and math.prod(self.layout.grid) <= _FEW_CHUNKS:
+            self._index = stamp_of(self.holder), ChunkIndex.read(dataset, self.layout)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_index": None}
+
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        if not out.size:
+            return out
+        if self.layout.codecs and self.holder:
+            try:
+                with opened(self.holder, self.header.name) as descriptor:
+                    assemble(self.header.name, self.layout, self._chunks(descriptor, box), box, out)
+                return out
+            except DataError:
+                if not self._may_have_unfiltered_edges():
+                    raise
+        load_plugins(self.header.name, self.source_filters)  # again, since this may be another process
+        with self.file.open() as handle:
+            read_through_library(self.header.name, self.layout, self._dataset(handle).__getitem__, box, out)
+        return out
+
+    def _may_have_unfiltered_edges(self) -> bool:
+        """A writer may store the chunks that overhang the shape as they are. Only the library knows whether it has."""
+        if not self.filters or self._index is None:
+            return False
+        _, sizes, skipped = self._index[1].entries.T
+        return bool(((sizes == self.layout.chunk_bytes) & (skipped == 0)).any())
+
+    def stored_chunks(self) -> StoredChunks | None:
+        layout = self.layout
+        if self.header.fill is None or 0 in layout.shape:
+            return None
+        if layout.codecs and self.holder:
+            index = self._current_index()
+        else:
+            with self.file.open() as handle:
+                dataset = self._dataset(handle)
+                if dataset.is_virtual:
+                    return written_parts(self.header.name, dataset, layout.shape)
+                if not dataset.chunks:
+                    nothing = StoredChunks(layout.shape, layout.shape, as_positions([], layout))
+                    return None if dataset.id.get_storage_size() else nothing
+                index = ChunkIndex.read(dataset, layout)
+        if len(index.numbers) == math.prod(layout.grid):
+            return None
+        return StoredChunks(layout.shape, layout.chunk, index.positions())
+
+    def stamp(self) -> str | None:
+        own = self.file.stamp()
+        return own and own + self._members_stamp()
+
+    def _members_stamp(self) -> str:
+        stamps = " ".join(stamp_of(member) or "gone" for member in self.header.members)
+        return stamps and ":" + hashlib.sha256(stamps.encode()).hexdigest()[:32]
+
+    def _dataset(self, handle: h5py.File) -> h5py.Dataset:
+        """The dataset, provided that it still is what the header describes. It may have grown."""
+        dataset = lookup(handle, self.path)
+        if not (
+            isinstance(dataset, h5py.Dataset)
+            and (dataset.dtype, dataset.ndim) == (self.layout.dtype, len(self.layout.shape))
+            and all(now >= then for now, then in zip(dataset.shape, self.layout.shape, strict=True))
+        ):
+            raise self._changed()
+        if self.elsewhere and (stamp := self._members_stamp()) != self._checked:
+            check_sources(self.header.name, dataset)
+            self._checked = stamp
+        return dataset
+
+    def _changed(self) -> DataError:
+        return DataError(f"{self.header.name} was rewritten after it was opened. Run again when it is at rest")
+
+    def _current_index(self) -> ChunkIndex:
+        """Made again whenever the file has changed, since a chunk that is rewritten moves."""
+        stamp = self.holder and stamp_of(self.holder)
+        with _indexing:
+            if self._index is None or self._index[0] != stamp:
+                with self.file.open() as handle:
+                    dataset = self._dataset(handle)
+                    now = layout_of(dataset, direct=True)
+                    if now.chunk != self.layout.chunk or not now.codecs or filter_ids(dataset) != self.filters:
+                        raise self._changed()
+                    self._index = stamp, ChunkIndex.read(dataset, self.layout)
+            return self._index[1]
+
+    def _chunks(self, descriptor: int, box: Box) -> Iterator[Chunk]:
+        codecs: dict[int, Any] = {0: self.layout.codecs}
+        positions = product(self.layout.ranges(box))
+        for position, offset, size, skipped in self._current_index().find(positions):
+            if skipped not in codecs:
+                codecs[skipped] = codecs_of(self.filters, self.layout.dtype.itemsize, skipped)
+            yield position, (descriptor, offset, size) if size else None, codecs[skipped]

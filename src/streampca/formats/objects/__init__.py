@@ -1,0 +1,1 @@
+"""Arrays that are objects in this process."""

@@ -1,0 +1,1 @@
+"""Zarr, in a folder, at a URL or in any store."""

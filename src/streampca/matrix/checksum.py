@@ -1,0 +1,137 @@
+"""A 64-bit checksum that adds up over any boxes that cover an array, whatever their order in memory.
+
+It is the sum of each value's bits times one pseudo-random multiplier for each of its indices, modulo a prime near 2⁶⁴.
+A change goes unseen only if those multipliers are a root of the polynomial that it defines, which is as unlikely for
+one change as for any other (Schwartz–Zippel). The bulk of the work is a float64 matrix product of integers so small
+that it is exact, so it runs in BLAS without the GIL and gives the same bits on every machine.
+"""
+
+import itertools
+import math
+import operator
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import Box, grow
+from streampca.matrix.multipliers import BINARY, HALF, PRIME, complex_limbs, limb_table, limb_worths, multiplier, radix
+from streampca.numerics.workspace import Floats, slowest_first, spans
+
+_CAST_WORDS = 3 << 15  # as float64 they stay in the L2 cache
+_SLAB_ROWS = 1 << 13
+_SHORT_ROW = 24  # rows shorter than this cost more than a transposed copy
+
+
+class _Digits(NamedTuple):
+    """What one dimension of an array of sums runs over: indices along `axis`, less their `place` lowest digits."""
+
+    axis: int
+    place: int
+    start: int
+
+
+def checksum(values: NDArray[Any], box: Box) -> int:
+    """What `values`, which lie in `box`, add to the checksum of their array, modulo `PRIME`."""
+    return sum(total for _, total in _terms(values, box, None)) % PRIME
+
+
+def checksums_along(values: NDArray[Any], box: Box, axis: int) -> list[int]:
+    """The `checksum` of each slice of `values` along `axis`."""
+    if values.ndim == 1:
+        return [checksum(values[n : n + 1], (slice(i, i + 1),)) for n, i in enumerate(range(box[0].start, box[0].stop))]
+    totals = [0] * values.shape[axis]
+    for index, total in _terms(values, box, axis):
+        totals[index - box[axis].start] += total
+    return [total % PRIME for total in totals]
+
+
+def _terms(values: NDArray[Any], box: Box, apart: int | None) -> Iterator[tuple[int, int]]:
+    """Numbers that add up to the checksum, each with its index along the axis that is kept `apart`, if one is."""
+    words = 2 if values.itemsize == 8 else 1
+    *others, last = (axis for axis in slowest_first(values) if axis != apart)
+    if values.shape[last] < _SHORT_ROW:
+        *others, last = sorted([*others, last], key=values.shape.__getitem__)
+    others = others if apart is None else [apart, *others]
+    bits = values.view(f"i{values.itemsize}").transpose(*others, last)
+    for part, group, digits in _groups(box[last].start, bits.shape[-1], radix(words)):
+        grouped = bits[..., part].reshape(*bits.shape[:-1], -1, len(digits))
+        dimensions = [*(_Digits(axis, 0, box[axis].start) for axis in others), _Digits(last, 1, group)]
+        for slab in _cuts(grouped.shape[:-1], _SLAB_ROWS):
+            own = [_Digits(*each[:2], each.start + cut.start) for each, cut in zip(dimensions, slab, strict=True)]
+            yield from _finish(_row_sums(grouped[slab], last, digits.start), own, words, apart is not None)
+
+
+def _groups(start: int, length: int, size: int) -> Iterator[tuple[slice, int, range]]:
+    """Cut indices into a head, whole groups of `size` and a tail: where each lies, its first group, and its digits."""
+    done = 0
+    while done < length:
+        group, digit = divmod(start + done, size)
+        width = min(size - digit, length - done)
+        count = width if width < size else (length - done) // size * size
+        yield slice(done, done + count), group, range(digit, digit + width)
+        done += count
+
+
+def _cuts(shape: tuple[int, ...], most: int) -> list[Box]:
+    if math.prod(shape) <= most:
+        return [tuple(slice(0, size) for size in shape)]
+    tile = grow((1,) * len(shape), shape, range(len(shape)), most)
+    return list(itertools.product(*map(spans, shape, tile)))
+
+
+def _row_sums(bits: NDArray[Any], axis: int, digit: int) -> Floats:
+    """(..., 4): the limbs of each row's sum of products, for rows that start at `digit` and stay within one group."""
+    is_wide = bits.itemsize == 8
+    start, count = (2 * digit, 2 * bits.shape[-1]) if is_wide else (digit, bits.shape[-1])
+    limbs = complex_limbs(axis)[:, start // 2 : (start + count + 1) // 2]
+    rows, width = math.prod(bits.shape[:-1]), 2 * limbs.shape[1]
+    most = min(rows, _CAST_WORDS // width)
+    buffer = (np.empty if width == count else np.zeros)((most, width))  # zeros complete the pairs at either end
+    pairs, target = buffer.view(np.complex128), buffer[:, start % 2 : start % 2 + count]
+    sums, done = np.empty((rows, 2), np.complex128), 0
+    by_limb = sums.T[:, :, None]
+    for cut in _cuts(bits.shape[:-1], most):
+        part = _as_words(bits[cut]) if is_wide else bits[cut]
+        size = part.size // count
+        target[:size].reshape(part.shape)[...] = part
+        np.matmul(pairs[:size], limbs, out=by_limb[:, done : done + size])
+        done += size
+        del part  # it may be a copy
+    return sums.view(np.float64).reshape(*bits.shape[:-1], 4)
+
+
+def _as_words(bits: NDArray[np.int64]) -> NDArray[np.int32]:
+    """The low and the high word of each value in turn."""
+    if bits.strides[-1] != 8 or sys.byteorder != "little":
+        bits = np.ascontiguousarray(bits, "<i8")
+    return bits.view("<i4")
+
+
+def _finish(sums: Floats, dimensions: list[_Digits], words: int, keeps_first: bool) -> Iterator[tuple[int, int]]:
+    """Sum over the `dimensions` a digit at a time, from the last, until only Python's integers are needed."""
+    worths, factor = limb_worths(words), 1
+    for axis, place, start in reversed(dimensions[keeps_first:]):
+        while sums.shape[-2] > 1:
+            sums = _digit_sums(sums, start, limb_table(words, axis, place, worths))
+            worths, place, start = BINARY, place + 1, start // radix(words)
+        sums, factor = sums[..., 0, :], factor * multiplier(words, axis, start, place) % PRIME
+    for index, limbs in enumerate(sums.astype(np.int64).reshape(-1, 4).tolist(), dimensions[0].start):
+        own = multiplier(words, dimensions[0].axis, index) if keeps_first else 1
+        yield index, sum(map(operator.mul, limbs, worths)) * factor * own
+
+
+def _digit_sums(sums: Floats, start: int, table: Floats) -> Floats:
+    """From (..., indices, 4) to (..., groups, 4). Halves of 2²⁶ times limbs of 2¹⁵, 2,048 times, stay exact."""
+    *others, length, _ = sums.shape
+    halves = np.empty((2, math.prod(others), length, 4))
+    low, high, sums = halves[0], halves[1], sums.reshape(-1, length, 4)
+    np.rint(np.multiply(sums, 1 / HALF, out=high), out=high)
+    np.subtract(sums, np.multiply(high, HALF, out=low), out=low)
+    results = []
+    for part, _, digits in _groups(start, length, table.shape[1] // 4):
+        both = halves[:, :, part].reshape(2, -1, 4 * len(digits)) @ table[:, 4 * digits.start : 4 * digits.stop]
+        results.append((both[0] + both[1]).reshape(*others, -1, 4))
+    return results[0] if len(results) == 1 else np.concatenate(results, axis=-2)

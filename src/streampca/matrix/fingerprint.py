@@ -1,0 +1,120 @@
+"""What the record notes of an array's values: a checksum of them all, and hashes of a few small blocks."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.boxes import Box, Shape, grow, overlap, shape_of, within
+from streampca.formats import Array, allocate
+from streampca.matrix import legacy_checksum as legacy
+from streampca.matrix.checksum import checksum, checksums_along
+from streampca.matrix.multipliers import PRIME
+from streampca.matrix.run import Run
+from streampca.model.input_record import HASH_VERSION
+
+SAMPLES = 5
+_SAMPLE_VALUES = 4096
+_OPENING_LENGTH = 128
+_OPENING_VALUES = 1024
+
+
+class Scheme(NamedTuple):
+    """One version of the hashes. Each adds up, modulo `modulus`, over boxes that cover what it is taken of."""
+
+    checksum: Callable[[NDArray[Any], Box], int]
+    checksums_along: Callable[[NDArray[Any], Box, int], list[int]]
+    block_hash: Callable[[NDArray[Any], Box], int]
+    modulus: int
+
+
+SCHEMES = {
+    1: Scheme(legacy.checksum, legacy.checksums_along, legacy.block_hash, legacy.MODULUS),
+    HASH_VERSION: Scheme(checksum, checksums_along, checksum, PRIME),
+}
+
+
+class Hashes(NamedTuple):
+    total: int
+    samples: tuple[int, ...] = ()
+    opening: tuple[int, ...] = ()
+    """Empty if the pass did not read that part of the file."""
+    legacy_total: int | None = None
+
+
+@functools.lru_cache(maxsize=64)
+def sample_boxes(shape: Shape) -> tuple[Box, ...]:
+    """Small boxes at even steps from the first value to the last."""
+    size = grow((1,) * len(shape), shape, range(len(shape)), _SAMPLE_VALUES)
+    corners = [[(n - m) * step // (SAMPLES - 1) for n, m in zip(shape, size, strict=True)] for step in range(SAMPLES)]
+    return tuple(tuple(slice(start, start + m) for start, m in zip(corner, size, strict=True)) for corner in corners)
+
+
+@functools.lru_cache(maxsize=64)
+def _opening_box(shape: Shape, time: int | None, length: int) -> Box:
+    """The middle of the first time points: as many as the largest power of two within `length`."""
+    frame = tuple(1 if axis == time else size for axis, size in enumerate(shape))
+    sizes = grow((1,) * len(shape), frame, range(len(shape)), _OPENING_VALUES)
+    box = [slice((n - m) // 2, (n + m) // 2) for n, m in zip(frame, sizes, strict=True)]
+    if time is not None:
+        box[time] = slice(0, 2 ** (min(length, _OPENING_LENGTH).bit_length() - 1))
+    return tuple(box)
+
+
+def _opening_shares(values: NDArray[Any], box: Box, opening: Box, time: int | None) -> list[int]:
+    """What the values in `box` add to the checksums of the first 1, 2, 4, ... time points of `opening`."""
+    shares = [0] * (1 if time is None else opening[time].stop.bit_length())
+    if (part := overlap(opening, box)) is None:
+        return shares
+    if time is None:
+        return [checksum(values[within(part, box)], part)]
+    for point, total in enumerate(checksums_along(values[within(part, box)], part, time), part[time].start):
+        shares[point.bit_length()] += total
+    return [share % PRIME for share in itertools.accumulate(shares)]
+
+
+def _opening_within(run: Run) -> Box | None:
+    """The opening of the run's file, if a pass over the run reads it, and counts its indices as the file does."""
+    picks, time, header = run.view.picks, run.axes.time, run.view.array.header
+    if not header.location or picks != tuple(map(range, run.shape)):
+        return None
+    is_cut = any(n != m for axis, (n, m) in enumerate(zip(run.shape, header.shape, strict=True)) if axis != time)
+    return None if is_cut else _opening_box(run.shape, time, run.shape[time or 0])
+
+
+def share_of(values: NDArray[Any], box: Box, run: Run) -> NDArray[np.uint64]:
+    """What the values in `box` add to the hashes of a run, each in two halves so that plain sums do not overflow."""
+    shares = [total := checksum(values, box)]
+    for sample in sample_boxes(run.shape) if run.header.location else ():
+        part = overlap(sample, box)
+        shares.append(0 if part is None else total if part == box else checksum(values[within(part, box)], part))
+    if opening := _opening_within(run):
+        shares += _opening_shares(values, box, opening, run.axes.time)
+    if isinstance(run.view, legacy.LegacyView):
+        shares.append(legacy.checksum(values, box))
+    return np.array([divmod(share, 2**32) for share in shares], np.uint64)
+
+
+def hashes_from(shares: NDArray[np.uint64], run: Run) -> Hashes:
+    """From the sum of `share_of` over boxes that cover the run."""
+    sums = [(high << 32) + low for high, low in shares.tolist()]
+    legacy_total = sums.pop() % legacy.MODULUS if isinstance(run.view, legacy.LegacyView) else None
+    total, *blocks = (each % PRIME for each in sums)
+    return Hashes(total, tuple(blocks[:SAMPLES]), tuple(blocks[SAMPLES:]), legacy_total)
+
+
+def read_box(array: Array, box: Box) -> NDArray[Any]:
+    return array.read(box, allocate(array.header, shape_of(box)))
+
+
+def opening_of(array: Array, time: int | None, length: int) -> tuple[int, ...]:
+    """Checksums of the middle of the first 1, 2, 4, ... of `length` time points; 0 while those are blank.
+
+    Unlike the other hashes these depend on neither the selection nor the length, so they tell a file that has grown
+    from another that has taken its place.
+    """
+    box = _opening_box(array.header.shape, time, length)
+    return tuple(_opening_shares(read_box(array, box), box, box, time))

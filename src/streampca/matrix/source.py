@@ -1,0 +1,208 @@
+"""What users give as data, opened as a `Source`."""
+
+import contextlib
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from streampca import formats
+from streampca.errors import DataError, UsageError
+from streampca.formats import Array, Header
+from streampca.formats.stacks import Attempt
+from streampca.formats.urls import is_url, public
+from streampca.matrix.axes import named_time
+from streampca.matrix.matrix import Matrix, adopting
+from streampca.matrix.options import PLAIN, with_options
+from streampca.matrix.overlays import check_path
+from streampca.matrix.run import Run, open_run
+from streampca.matrix.selection import View, picks_of
+from streampca.model import Features, Overlay, ReadOptions
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source:
+    """Inputs, and how they are to be read."""
+
+    reading: ReadOptions
+    arrays: tuple[Array, ...] = ()
+    patterns: tuple[str, ...] = ()
+    batches: Iterator[Any] | None = None
+    model: Features | None = None
+    """The features of the model whose options `reading` repeats."""
+    flat: bool = False
+    """Whether its columns are a model's features laid flat, to which the model's mask and weights apply."""
+
+    @cached_property
+    def stacked(self) -> bool:
+        """Whether each array is one time point."""
+        if self.reading.stack and self.model and self._are_whole_recordings(self.model):
+            return False
+        if self.reading.stack or all(map(formats.is_single_image, self.arrays)):
+            # One image alone is a table, unless a model says that it is a time point.
+            return self.reading.stack or len(self.arrays) > 1
+        several = len(self.arrays) > 1 and self.reading.time is None and self.model is None
+        if several and any(map(formats.names_no_time, self.arrays)):
+            raise UsageError(
+                f"{self.arrays[0].header.name} and the other TIFFs have several pages and do not say what those are: "
+                "give --stack if each file is one time point, or --time 0 if each page is"
+            )
+        return False
+
+    def _are_whole_recordings(self, model: Features) -> bool:
+        """Whether the arrays have the axis already that stacking would add."""
+        ranks = {len(array.header.shape) for array in self.arrays}
+        return self.reading.select is None and ranks == {len(model.input_dims)}
+
+    @cached_property
+    def runs(self) -> tuple[Run, ...]:
+        self.check_confounds()
+        if self.stacked:
+            return (self.run(formats.stack(self.arrays), frames=self.arrays),)
+        return tuple(map(self.run, self.arrays))
+
+    def check_confounds(self) -> None:
+        several = self.batches is not None or (len(self.arrays) > 1 and not self.stacked)
+        if several and isinstance(self.reading.confounds, Overlay):
+            raise UsageError("one table of confounds serves one input: name each input's with {dir} and {stem}")
+
+    @property
+    def files(self) -> list[str]:
+        return [
+            file for array in self.arrays for file in self.reading.files(array.header.location, array.header.members)
+        ]
+
+    def with_options(self, options: Mapping[str, Any]) -> "Source":
+        reading = with_options(self.reading, options)
+        if self.patterns and (reading.dataset, reading.raw) != (self.reading.dataset, self.reading.raw):
+            raise UsageError("dataset and raw choose what is opened, and this Source is open: give its paths instead")
+        if reading.stack and not self.reading.stack and any(map(formats.parts_of, self.arrays)):
+            raise UsageError(
+                "this Source has joined the files of an acquisition: to stack them, give its paths instead"
+            )
+        return replace(self, reading=reading, arrays=for_reading(self.arrays, reading))
+
+    def run(self, array: Array, frames: Sequence[Array] = ()) -> Run:
+        reading = self.reading if self.reading.stack == bool(frames) else replace(self.reading, stack=bool(frames))
+        view = View(array, picks_of(array.header, reading.select))
+        return open_run(view, reading, self.model, locations(frames))
+
+    def matrix(self, features: Features | None = None) -> Matrix:
+        """All the runs, checked against one another and against a model's `features`."""
+        source = self.as_flat() if self.are_flat() else self
+        return source.matrix_of(source.runs, features)
+
+    def matrix_of(self, runs: Sequence[Run], features: Features | None) -> Matrix:
+        if self.flat and features:
+            return Matrix(tuple(adopting(run, features, weighted=True) for run in runs), features, settled=True)
+        return Matrix.of(runs, features)
+
+    def are_flat(self) -> bool:
+        """Whether the arrays are plain (samples, features) tables, for a model of inputs with more axes."""
+        model, reading = self.model, self.reading
+        if not model or len(model.input_dims) == 2 or reading.period or reading.bin:
+            return False
+
+        def is_table(header: Header) -> bool:
+            may_be_a_frame = header.location or header.shape == model.shape or model.time in model.dims
+            if header.shape[1:] != (model.size,) or (reading.stack and may_be_a_frame):
+                return False
+            return named_time(header.axes, header.time) in (None, _flat_time(model))
+
+        return all(is_table(array.header) for array in self.arrays)
+
+    def as_flat(self) -> "Source":
+        assert self.model
+        time = _flat_time(self.model)
+        if time is None and self.reading.per_run:
+            raise DataError("the model's steps along time need inputs with all their axes, not a flat table")
+        shapeless = replace(self.reading, stack=False, select=None, mask=None, feature_weights=None)
+        reading = replace(shapeless, time=time, samples=(0,), features=None)
+        return Source(reading, self.arrays, self.patterns, flat=True)
+
+    def of_batch(self, batch: Any) -> "Source":
+        source = resolve(batch, self.reading, self.model)
+        if source.batches is not None:
+            raise DataError("a batch is itself an iterator: make it a list of rows, or join them with itertools.chain")
+        return source
+
+    def __repr__(self) -> str:
+        if self.batches is not None:
+            return "<streampca.Source of batches, read once>"
+        first = self.runs[0]
+        more = f" and {len(self.runs) - 1} more" if len(self.runs) > 1 else ""
+        samples, features = (
+            first.axes.describe(a, first.final_shape) for a in (first.axes.samples, first.axes.features)
+        )
+        return f"<streampca.Source {first.header.name}{more}: samples {samples}; features {features}>"
+
+
+def _flat_time(model: Features) -> int | None:
+    """The axis of a flat table that is time and nothing else."""
+    if model.dims == (model.time,):
+        return 1
+    return 0 if [dim for dim in model.input_dims if dim not in model.dims] == [model.time] else None
+
+
+def open(inputs: Any, **options: Any) -> Source:
+    """Inputs with the options by which they are read: see docs/input.md. Makes no pass over the data."""
+    source = (
+        inputs.with_options(options) if isinstance(inputs, Source) else resolve(inputs, with_options(PLAIN, options))
+    )
+    source.check_confounds()
+    if source.batches is None:
+        source.matrix()
+    return source
+
+
+def resolve(data: Any, reading: ReadOptions, model: Features | None = None) -> Source:
+    """`data` as a source that is read by `reading`. A `Source` stays as it is."""
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, Iterator) and not isinstance(data, io.IOBase):  # a file iterates over its lines
+        return Source(reading, batches=data, model=model)
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Source):
+        raise UsageError("Sources cannot be joined: open all the inputs in one call, or give each to partial_fit")
+    items = data if isinstance(data, list | tuple) and (not data or _is_input(data[0], reading)) else [data]
+    if not items:
+        raise UsageError("no input was given")
+    paths = [os.fsdecode(item) for item in items if isinstance(item, str | os.PathLike)]
+    if not paths:
+        return Source(reading, for_reading(map(formats.wrap, items), reading), model=model)
+    if len(paths) < len(items):
+        raise UsageError("give paths or arrays, not a list of both")
+    for path in paths:
+        check_path("an input", path)
+    return Source(reading, open_paths(formats.expand(paths), reading), tuple(map(absolute, paths)), model=model)
+
+
+def _is_input(item: Any, reading: ReadOptions) -> bool:
+    """Whether an item of a list is a whole input, rather than a row."""
+    shape = getattr(item, "shape", None)
+    return isinstance(item, str | os.PathLike) or (
+        isinstance(shape, Sequence) and len(shape) > (0 if reading.stack else 1)
+    )
+
+
+def open_paths(
+    paths: Sequence[str], reading: ReadOptions, attempt: Attempt = contextlib.nullcontext
+) -> tuple[Array, ...]:
+    arrays = formats.open_paths(paths, dataset=reading.dataset, raw=reading.raw, apart=reading.stack, attempt=attempt)
+    return for_reading(arrays, reading)
+
+
+def for_reading(arrays: Iterable[Array], reading: ReadOptions) -> tuple[Array, ...]:
+    """`arrays`, with every missing value as NaN if the options provide for them."""
+    return tuple(arrays if reading.missing == "error" else (array.with_gaps() for array in arrays))
+
+
+def absolute(pattern: str) -> str:
+    """What means the same from any folder, and holds no secret."""
+    return public(pattern) if is_url(pattern) else os.path.abspath(os.path.expanduser(pattern))
+
+
+def locations(arrays: Sequence[Array]) -> tuple[str, ...]:
+    """The files by which the record knows `arrays`."""
+    return tuple(file for array in arrays for file in formats.parts_of(array) or (array.header.location,) if file)

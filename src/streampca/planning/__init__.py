@@ -1,0 +1,1 @@
+"""Which solver runs and on what schedule, worked out from the headers and the budget."""
