@@ -2,6 +2,7 @@
 
 from streampca.formats.base import Array, Header, allocate
 from streampca.formats.catalog import list_arrays, open_path
+from streampca.formats.files import is_hdf5
 from streampca.formats.geometry import same_geometry
 from streampca.formats.many_files import list_paths, open_paths
 from streampca.formats.objects.catalog import wrap
@@ -14,6 +15,7 @@ __all__ = [
     "allocate",
     "expand",
     "is_acquisition",
+    "is_hdf5",
     "is_single_image",
     "list_arrays",
     "list_paths",

@@ -9,9 +9,8 @@ from types import ModuleType
 
 from streampca.errors import DataError
 from streampca.formats.base import Array
-from streampca.formats.files import COPY_AGAIN, explained, opened
+from streampca.formats.files import COPY_AGAIN, explained, is_hdf5
 from streampca.formats.urls import is_url, public
-from streampca.system.files import read_at
 
 _FORMATS = {
     "binary.npy": (".npy",),
@@ -38,7 +37,6 @@ _UNKNOWN = (
     "not in a format that streampca reads (HDF5, NWB, netCDF-4, MATLAB v7.3, Zarr, .npy, .npz, NIfTI, CIFTI, MGH, "
     "TIFF). If it is headerless binary, give its type and shape with `raw`, as in int16:-1,385"
 )
-_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 def open_path(path: str, *, dataset: str | None = None, raw: str | None = None) -> Array:
@@ -109,7 +107,5 @@ def _by_extension(path: str) -> str | None:
 
 
 def _is_hdf5(path: str, limit: int) -> bool:
-    """Whether the signature is at byte 0, or after a user block of 512, 1024, 2048... bytes."""
-    offsets = (0, *(1 << power for power in range(9, (limit - 1).bit_length())))
-    with opened(path, path) as descriptor:
-        return any(read_at(descriptor, offset, len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE for offset in offsets)
+    with explained(path):
+        return is_hdf5(path, limit)

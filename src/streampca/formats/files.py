@@ -6,8 +6,10 @@ from contextlib import contextmanager
 
 from streampca.boxes import Box
 from streampca.errors import DataError, InputNotFoundError, StreamPCAError
+from streampca.system.files import read_at
 
 COPY_AGAIN = "copy it again, or wait until it has been written"
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 @contextmanager
@@ -67,3 +69,17 @@ def stamp_of(location: str) -> str | None:
     except OSError:
         return None
     return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def is_hdf5(path: str | os.PathLike[str], limit: int | None = None) -> bool:
+    """Whether `path` is an HDF5 file, whatever its name. A file that cannot be read raises `OSError`.
+
+    The signature is at byte 0, or after a user block of 512, 1024, 2048... bytes. It is sought before byte `limit`,
+    which is by default the end of the file.
+    """
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb", buffering=0) as file:
+        end = os.fstat(file.fileno()).st_size if limit is None else limit
+        offsets = (0, *(1 << power for power in range(9, (end - 1).bit_length())))
+        return any(read_at(file.fileno(), offset, len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE for offset in offsets)

@@ -1,4 +1,6 @@
-"""Where an array lies in space. A geometry is strict JSON with any of these keys:
+"""Where an array lies in space, and the units of its axes.
+
+A geometry is strict JSON with any of these keys:
 
 spacing, units   for each named axis, the distance between its points, and the unit of that
 affine           4 × 4, from indices along the axes x, y and z to the world
@@ -27,6 +29,31 @@ _UNIT_NAMES = {
     "cm": "centimeter",
     "m": "meter",
 }
+"""The abbreviations that a geometry stores in full. Saved models hold the result, so a new entry changes them."""
+_TIME_UNIT_NAMES = {
+    **_UNIT_NAMES,
+    **dict.fromkeys(("us", "µs", "μs"), "microsecond"),
+    **dict.fromkeys(("h", "hr"), "hour"),
+    "ns": "nanosecond",
+    "d": "day",
+}
+"""Those, and the abbreviations of time units that are understood but stored as the file spells them."""
+SECONDS = {
+    "nanosecond": 1e-9,
+    "microsecond": 1e-6,
+    "millisecond": 1e-3,
+    "second": 1.0,
+    "minute": 60.0,
+    "hour": 3600.0,
+    "day": 86400.0,
+}
+
+
+def seconds_in(unit: str) -> float | None:
+    """The length in seconds of a time unit such as "ms" or "Days". None for any other unit, and for months or years."""
+    unit = unit.strip().lower()
+    names = (_TIME_UNIT_NAMES.get(spelling, spelling) for spelling in (unit, unit.removesuffix("s")))
+    return next((SECONDS[name] for name in names if name in SECONDS), None)
 
 
 def spaced(steps: Mapping[str, tuple[Any, str | None]]) -> dict[str, Any]:
