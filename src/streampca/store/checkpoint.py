@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from streampca.errors import OutputExistsError
 from streampca.store.bundle import Bundle
-from streampca.store.disk import AnyPath, discard, explained, opened, read_file, resolve, write_file
+from streampca.store.disk import AnyPath, discard, explained, read_file, resolve, write_file
 from streampca.store.layout import read_bundle, write_bundle
 from streampca.store.swap import current, remove, staged
 from streampca.store.zarr_chunks import DamageError
+from streampca.system.files import opened
 from streampca.version import __version__
 
 _MARKER = "streampca-checkpoints"

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from streampca.errors import InputNotFoundError, OutputExistsError, StoreError
 from streampca.store.bundle import Bundle
-from streampca.store.disk import AnyPath, explained, opened, resolve
+from streampca.store.disk import AnyPath, explained, resolve
 from streampca.store.guard import check_output, replacing
 from streampca.store.layout import FORMAT, read_bundle, read_manifest, read_outline, token_of, write_bundle
 from streampca.store.lock import locked
@@ -16,6 +16,7 @@ from streampca.store.ownership import has_manifest, root_attrs
 from streampca.store.swap import current, recovered
 from streampca.store.zarr_chunks import DamageError
 from streampca.store.zarr_metadata import Json
+from streampca.system.files import opened
 
 T = TypeVar("T")
 

@@ -12,15 +12,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from streampca.errors import StoreError, StreamPCAError, UsageError
-from streampca.system.files import write_from
+from streampca.system.files import opened, sync, write_from
 
 AnyPath = str | os.PathLike[str]
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _LONGEST_NAME = 200  # bytes; filesystems allow 255, and a sibling's name adds a prefix
 _SYNC_THREADS, _SYNCS_PER_THREAD = 16, 32
-UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY, 524)
-"""How filesystems say that they lack a call. 524 is Linux's internal ENOTSUPP, which Cray's DVS and NFS let out."""
 _REMEDIES = {
     errno.ENOSPC: "free some space or choose another disk",
     errno.EDQUOT: "free some of your quota or choose another disk",
@@ -66,16 +64,6 @@ def explained(verb: str, path: AnyPath) -> Iterator[None]:
         raise StoreError(f"cannot {verb} {os.fspath(path)}: {cause}; {remedy}") from error
 
 
-@contextmanager
-def opened(path: AnyPath, flags: int = os.O_RDONLY, folder: int | None = None) -> Iterator[int]:
-    """A descriptor for `path`, which may be relative to the open `folder`."""
-    descriptor = os.open(path, flags, 0o666, dir_fd=folder)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
 def read_file(path: AnyPath, folder: int | None = None) -> bytes:
     with opened(path, folder=folder) as descriptor, open(descriptor, "rb", closefd=False) as file:
         return file.read()
@@ -84,23 +72,6 @@ def read_file(path: AnyPath, folder: int | None = None) -> bytes:
 def write_file(path: Path, content: bytes) -> None:
     with opened(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as descriptor:
         write_from(descriptor, 0, memoryview(content))
-
-
-def start_writeback(descriptor: int, offset: int = 0, length: int = 0) -> None:
-    """Have the disk work while we compute, so that the last fsync has little left to do."""
-    if hasattr(os, "posix_fadvise"):
-        with suppress(OSError):
-            os.posix_fadvise(descriptor, offset, length, os.POSIX_FADV_DONTNEED)
-
-
-def sync(path: AnyPath) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
-    with opened(path) as descriptor:
-        try:
-            os.fsync(descriptor)
-        except OSError as error:
-            if error.errno not in UNSUPPORTED:  # some network filesystems cannot sync a folder
-                raise
 
 
 def sync_tree(path: AnyPath) -> None:

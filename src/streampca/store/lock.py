@@ -11,7 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from streampca.errors import StoreError
-from streampca.store.disk import UNSUPPORTED, AnyPath, explained, resolve, sibling
+from streampca.store.disk import AnyPath, explained, resolve, sibling
+from streampca.system.files import UNSUPPORTED
 
 _ATTEMPTS, _PAUSE = 5, 0.02  # long enough for a reader that is undoing an interrupted commit
 _held: dict[tuple[Path, int], int] = {}

@@ -16,10 +16,11 @@ from streampca.boxes import Box, Shape, grow
 from streampca.formats.binary.box_io import write_box
 from streampca.store.bundle import Variable
 from streampca.store.deferred_error import DeferredErrorFile
-from streampca.store.disk import opened, start_writeback, write_file
+from streampca.store.disk import write_file
 from streampca.store.layout import storable, write_array
 from streampca.store.zarr_chunks import CHUNK_BYTES, ChunkedArray, even_step, pieces
 from streampca.store.zarr_metadata import METADATA, Json, array_document, encode, group_document, portable
+from streampca.system.files import opened, start_writeback
 
 _TINY_CHUNK, _SMALL_CHUNK, _LARGE_CHUNK = 1 << 16, 1 << 18, 4 * CHUNK_BYTES  # bytes
 _MANY_CHUNKS = 20_000

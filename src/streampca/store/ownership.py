@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from streampca.errors import UsageError
-from streampca.store.disk import AnyPath, opened, read_file, resolve
+from streampca.store.disk import AnyPath, read_file, resolve
 from streampca.store.layout import MANIFEST, STATE
 from streampca.store.swap import recovered
 from streampca.store.zarr_metadata import METADATA, Json
-from streampca.system.files import read_at
+from streampca.system.files import opened, read_at
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _FILE_MANAGER_LITTER = (".DS_Store", "._", "Thumbs.db", "desktop.ini", ".nfs")

@@ -5,19 +5,17 @@ so the two are exchanged. Where the filesystem cannot do that (NFS), the old one
 rename it still counts as the current one, and if that rename never comes, it is moved back.
 """
 
-import ctypes
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from streampca.store.disk import UNSUPPORTED, AnyPath, discard, explained, resolve, sibling, sync, sync_tree
+from streampca.store.disk import AnyPath, discard, explained, resolve, sibling, sync_tree
 from streampca.store.lock import locked
+from streampca.system.files import copy_permissions, exchange, sync
 
 _LEFTOVER = re.compile(r"\.streampca-((?:new|old)-[0-9a-f]{8})-")
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # macOS's RENAME_SWAP is 2 as well
 
 
 @contextmanager
@@ -77,18 +75,10 @@ def remove(path: AnyPath) -> None:
             tidy(target)
 
 
-def exchange(a: Path, b: Path) -> bool:
-    """Swap two paths atomically, if the system and the filesystem can. Python has no call for it."""
-    system, first, second = ctypes.CDLL(None), os.fsencode(a), os.fsencode(b)
-    if hasattr(system, "renameat2"):
-        return not system.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE)
-    return hasattr(system, "renamex_np") and not system.renamex_np(first, second, _RENAME_EXCHANGE)
-
-
 def _install(new: Path, target: Path, old: Path) -> None:
     exists = target.exists()
     if exists and new.is_dir() == target.is_dir():
-        _copy_mode(target, new)
+        copy_permissions(target, new)
     sync_tree(new)
     overwrites = exists and not new.is_dir() and not target.is_dir()
     exchanged = exists and not overwrites and exchange(new, target)
@@ -104,14 +94,6 @@ def _install(new: Path, target: Path, old: Path) -> None:
         elif not overwrites:
             os.rename(target, new)
         raise
-
-
-def _copy_mode(source: Path, target: Path) -> None:
-    try:
-        shutil.copymode(source, target)
-    except OSError as error:  # some filesystems have no modes
-        if not isinstance(error, PermissionError) and error.errno not in UNSUPPORTED:
-            raise
 
 
 def _fresh_names(target: Path) -> tuple[Path, Path]:

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from streampca.boxes import Box, Grid, Shape, grow, shape_of, whole, within
 from streampca.formats.binary.box_io import STAGING_BYTES, write_box
 from streampca.model.sharing import PART_VALUES, parts
-from streampca.store.disk import opened, read_file, start_writeback, write_file
-from streampca.system.files import read_at, read_into, write_from
+from streampca.store.disk import read_file, write_file
+from streampca.system.files import opened, read_at, read_into, start_writeback, write_from
 
 CHUNK_BYTES = 16 << 20
 _CRC_BYTES = 4

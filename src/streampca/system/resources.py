@@ -35,6 +35,13 @@ def _words(path: Path) -> list[str]:
         return []
 
 
+def total_memory() -> int:
+    """The bytes of RAM that the machine has, whatever is in use and whatever limits this process."""
+    import psutil
+
+    return int(psutil.virtual_memory().total)
+
+
 def available_memory(root: Path = Path("/")) -> int:
     """The bytes that this process can add to its resident set. `root` is where /proc and /sys are."""
     import psutil
