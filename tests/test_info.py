@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import streampca
-from streampca.cli.description import as_text
+from streampca.cli.commands import as_text
 from streampca.pca import fitted_of
 
 MOVIE = np.random.default_rng(0).integers(0, 1000, (30, 4, 5), "i2")

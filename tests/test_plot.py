@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 import streampca
 from streampca import plot
 from streampca.errors import DataError, UsageError
-from streampca.figures import field, scores
-from streampca.figures.text import percent
+from streampca.figures import fields
+from streampca.figures.style import percent
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_without_axes_pyplot_gets_a_new_figure():
 
 
 def test_masked_maps_keep_their_shape_across_blocks(ax, monkeypatch):
-    monkeypatch.setattr(field, "BLOCK_VALUES", 7)
+    monkeypatch.setattr(fields, "BLOCK_VALUES", 7)
     data, mask = noise(30, 9, 11), noise(9, 11) > -0.5
     pca, _ = fitted(data, time=0, mask=mask)
     np.testing.assert_array_equal(picture(plot.component(pca, 2, ax=ax)), pca.shaped_components_[1])
@@ -64,7 +64,7 @@ def test_a_volume_is_a_montage_of_named_planes(ax):
 
 
 def test_a_large_image_is_averaged_over_its_kept_points(ax, monkeypatch):
-    monkeypatch.setattr(scores, "BLOCK_VALUES", 5 * 1030)  # blocks that end inside a cell
+    monkeypatch.setattr(fields, "BLOCK_VALUES", 5 * 1030)  # blocks that end inside a cell
     values = noise(600, 1029, 3)
     values[::2, ::3] = np.nan
     plot.score(fitted(noise(20, 4))[0], values, 3, ax=ax)
@@ -104,7 +104,7 @@ def test_north_is_up(ax, latitudes):
 
 
 def test_density_counts_every_sample_and_leaves_out_a_far_outlier(ax, monkeypatch):
-    monkeypatch.setattr(scores, "BLOCK_VALUES", 3000)
+    monkeypatch.setattr(fields, "BLOCK_VALUES", 3000)
     values = noise(20_000, 3)
     values[:100], values[100, 2] = np.nan, 1e6
     plot.density(fitted(noise(20, 4))[0], values, 3, 1, ax=ax)

@@ -13,9 +13,9 @@ import xarray
 import streampca
 from streampca.budget import parse_size
 from streampca.errors import BudgetError, DataError, OutputExistsError, StoreError, UsageError
-from streampca.figures import page, sheet
-from streampca.figures.contents import gather, report_style
-from streampca.figures.scores import open_scores
+from streampca.figures import layout
+from streampca.figures.contents import report_contents, report_style
+from streampca.figures.fields import open_scores
 from streampca.pca import fitted_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -68,6 +68,7 @@ def test_the_page_is_self_contained_and_its_numbers_are_the_dense_ones(job, tmp_
     assert report.fact("compression") == f"{2000 / (2 * 210 + 10):.2f}×"
     assert float(report.fact("1")) == pytest.approx(squares[0] / 199, rel=1e-5)
     assert report.fact("Inputs").endswith("data.npy: 200 × 10, float64")
+    assert report.fact("Reading") == "the defaults"
 
 
 def cifti(folder):
@@ -103,10 +104,10 @@ def test_every_shape_is_drawn_whole_and_labelled(case, tmp_path):
     pca = streampca.PCA(count).fit(source)
     pca.transform(source, out=tmp_path / "scores.zarr")
     with report_style():
-        contents = gather(pca, open_scores(tmp_path / "scores.zarr", fitted_of(pca)), "title", 2)
+        contents = report_contents(pca, open_scores(tmp_path / "scores.zarr", fitted_of(pca)), "title", 2)
         panels = [*contents.overview, contents.polar, contents.density, contents.components[0], contents.scores[0]]
         for panel in filter(None, panels):
-            figure = page.panel_figure(panel)
+            figure = layout.panel_figure(panel)
             figure.draw_without_rendering()
             [ax] = figure.axes
             assert ax.get_title()
@@ -114,7 +115,7 @@ def test_every_shape_is_drawn_whole_and_labelled(case, tmp_path):
             assert ax.get_ylabel()
             assert all(figure.bbox.padded(1).contains(*corner) for corner in ax.get_tightbbox().corners()), panel
     if case == "CIFTI":
-        [ax] = page.panel_figure(contents.components[0]).axes
+        [ax] = layout.panel_figure(contents.components[0]).axes
         assert [(text.get_text(), text.get_position()[0]) for text in ax.texts] == [
             ("cortex left", 15),
             ("cortex right", 50),
@@ -135,7 +136,7 @@ def test_names_stay_text(tmp_path, name, start):
 
 def test_a_long_title_stays_on_the_sheet():
     with report_style():
-        figure = sheet.sheet_figure(gather(streampca.PCA(1).fit(noise(9, 4)), None, "W" * 300, 1))
+        figure = layout.sheet_figure(report_contents(streampca.PCA(1).fit(noise(9, 4)), None, "W" * 300, 1))
         figure.draw_without_rendering()
         assert figure.get_tightbbox().x1 <= figure.get_figwidth()
 
@@ -178,7 +179,7 @@ def test_an_output_is_replaced_only_on_request_and_only_whole(job, tmp_path, mon
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(sheet, "write_sheet", fill_the_disk)
+        patch.setattr(layout, "write_sheet", fill_the_disk)
         with pytest.raises(StoreError, match="no space left"):
             streampca.report(model, out, overwrite=True)
     assert (out.read_text(), set(tmp_path.iterdir())) == ("mine", before)

@@ -10,10 +10,10 @@ import tifffile
 from matplotlib.text import Text
 
 import streampca
-from streampca.figures import facts, sheet
-from streampca.figures.contents import gather, report_style
+from streampca.figures import layout
+from streampca.figures.contents import input_lines, report_contents, report_style
+from streampca.figures.fields import open_scores
 from streampca.figures.paths import ShownPaths
-from streampca.figures.scores import open_scores
 from streampca.pca import fitted_of
 
 MOVIE = np.random.default_rng(0).normal(size=(12, 5, 6))
@@ -53,7 +53,9 @@ def test_a_sheet_shows_no_more_in_its_notes_or_its_labels(home):
     scores = open_scores(home / "work/s.zarr", fitted_of(pca))
     assert list(scores.dimensions[0].labels) == ["a/run.npz:x", "<b>/run.npz:x"]
     with report_style():
-        texts = [text.get_text() for text in sheet.sheet_figure(gather(pca, scores, "title", 2)).findobj(Text)]
+        texts = [
+            text.get_text() for text in layout.sheet_figure(report_contents(pca, scores, "title", 2)).findobj(Text)
+        ]
     assert "a/run.npz:x: 12 × 5 × 6, float64" in texts
     assert not [text for text in texts if "Roe" in text or "study" in text]
 
@@ -62,7 +64,7 @@ def test_a_stack_shows_its_first_and_last_file(home):
     for time in range(3):
         tifffile.imwrite(home / f"study/a/{time}.tif", MOVIE[time])
     pca = streampca.fit(home / "study/a/*.tif", "m.zarr")
-    assert facts.inputs(pca) == ["0.tif to 2.tif: 3 × 5 × 6, float64"]
+    assert input_lines(pca) == ["0.tif to 2.tif: 3 × 5 × 6, float64"]
 
 
 def test_inputs_that_have_moved_or_are_not_the_models_are_shortened_too(home):
@@ -71,7 +73,7 @@ def test_inputs_that_have_moved_or_are_not_the_models_are_shortened_too(home):
     fitted = fitted_of(streampca.update("m.zarr", home / "moved/*/run.npz").pca)
     paths = ShownPaths(fitted.inputs)
     assert "Roe" in (note := fitted_of(pca).notes[-1])
-    assert paths.within(note) == "run.npz:x and run.npz:x hold the same values, and both were counted"
+    assert paths.note(note) == "run.npz:x and run.npz:x hold the same values, and both were counted"
     assert paths.labels([f"{home}/new/1/a.h5", f"{home}/new/2/a.h5"]) == ["1/a.h5", "2/a.h5"]
 
 
@@ -84,6 +86,6 @@ def test_inputs_that_have_moved_or_are_not_the_models_are_shortened_too(home):
     ],
 )
 def test_the_common_folder(locations, shown):
-    segment = fitted_of(streampca.PCA(2).fit(MOVIE[:, 0])).inputs[0]
-    segments = [replace(segment, location=location) for location in locations]
-    assert list(map(ShownPaths(segments).input, segments)) == shown
+    record = fitted_of(streampca.PCA(2).fit(MOVIE[:, 0])).inputs[0]
+    records = [replace(record, location=location) for location in locations]
+    assert list(map(ShownPaths(records).input, records)) == shown

@@ -13,6 +13,7 @@ Box = tuple[slice, ...]
 
 
 def whole(shape: Sequence[int]) -> Box:
+    """The box that covers an array of this shape."""
     return tuple(slice(0, size) for size in shape)
 
 
@@ -21,18 +22,21 @@ def shape_of(box: Box) -> Shape:
 
 
 def overlap(a: Box, b: Box) -> Box | None:
-    """What two boxes share, if anything."""
+    """The box that two boxes share, or None if they share nothing."""
     shared = tuple(slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in zip(a, b, strict=True))
     return shared if all(part.start < part.stop for part in shared) else None
 
 
 def within(inner: Box, outer: Box) -> Box:
-    """`inner`, counted from the corner of `outer`."""
+    """The box `inner` with its indices counted from the corner of `outer`."""
     return tuple(slice(p.start - q.start, p.stop - q.start) for p, q in zip(inner, outer, strict=True))
 
 
 def grow(unit: Sequence[int], shape: Sequence[int], axes: Sequence[int], elements: int) -> Shape:
-    """The largest multiple of `unit` within `elements` (at least `unit`), grown along `axes`, the last first."""
+    """Choose a tile of an array of `shape`: the largest multiple of `unit` that has at most `elements` elements.
+
+    It is never smaller than `unit`. It grows along `axes`, the last first, and moves on once it spans an axis.
+    """
     tile = [max(1, min(step, size)) for step, size in zip(unit, shape, strict=True)]
     for axis in reversed(axes):
         tile[axis] = max(1, min(shape[axis], tile[axis] * max(1, elements // math.prod(tile))))
@@ -52,7 +56,7 @@ class Grid(Sequence[Box]):
     """The axes, from the one that changes least often to the one that changes most. C order by default."""
 
     def cuts(self, axis: int) -> Sequence[int]:
-        """Where the tiles start along an axis; the first may start before the box."""
+        """The indices at which the tiles start along an axis. The first may lie before the box."""
         part, step = self.box[axis], self.tile[axis]
         lead = (part.start + (self.phase[axis] if self.phase else 0)) % step
         return range(part.start - lead, part.stop if part.stop > part.start else part.start - lead, step)
@@ -81,7 +85,7 @@ class Grid(Sequence[Box]):
 
 @dataclass(frozen=True)
 class UnevenGrid(Grid):
-    """Tiles of at most `tile`, cut at the `edges` of chunks that differ in size wherever one is within reach."""
+    """A grid over chunks of unequal sizes. A tile ends at the last of their `edges` within `tile`, if there is one."""
 
     edges: tuple[Shape, ...] = ()
 
@@ -103,6 +107,6 @@ class UnevenGrid(Grid):
 
 
 def locate(starts: Sequence[int], index: int) -> tuple[int, int]:
-    """Which of the stretches that begin at `starts` holds `index`, and where in it."""
+    """Find the stretch that holds `index`, among those that begin at `starts`: its number, and the offset in it."""
     which = bisect.bisect_right(starts, index) - 1
     return which, index - starts[which]

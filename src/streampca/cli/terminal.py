@@ -16,22 +16,24 @@ _URL_IN_A_WORD = re.compile(r"[a-z][a-z0-9+.-]+://.*", re.IGNORECASE | re.DOTALL
 
 
 class Terminal:
+    """Prints to stdout and stderr, with control characters escaped and the secret parts of URLs removed."""
+
     def __init__(self, words: Sequence[str]) -> None:
-        """`words` are the program's arguments."""
+        """`words` are the program's arguments, in which the URLs are looked for."""
         urls = (found[0] for found in map(_URL_IN_A_WORD.search, words) if found)
         self._urls = sorted(urls, key=len, reverse=True)  # one may be the start of another
 
     def result(self, text: str) -> None:
-        """To stdout. If its reader has gone, as `head` does, the job goes on: what it is for is on disk."""
+        """Print to stdout. If its reader has gone, as `head` does, the job goes on, since its output is on disk."""
         try:
-            _write(sys.stdout, self._lines(text))
+            _write(sys.stdout, self._safe_lines(text))
         except BrokenPipeError:
             pass
         except OSError as error:
             raise StoreError(f"cannot write to standard output: {error.strerror}; send it elsewhere") from error
 
     def message(self, text: str) -> None:
-        """To stderr, as one line."""
+        """Print one line to stderr."""
         with suppress(OSError):
             _write(sys.stderr, f"streampca: {printable(self._without_secrets(text))}")
 
@@ -40,12 +42,12 @@ class Terminal:
         import traceback
 
         with suppress(OSError):
-            _write(sys.stderr, self._lines(traceback.format_exc()))
+            _write(sys.stderr, self._safe_lines(traceback.format_exc()))
 
     @contextmanager
     def showing_logs(self) -> Iterator[None]:
-        """Our notes, and libraries' warnings, become messages."""
-        root, ours, handler = logging.getLogger(), logging.getLogger("streampca"), _Messages(self.message)
+        """Within the block, print our log and the libraries' warnings as messages."""
+        root, ours, handler = logging.getLogger(), logging.getLogger("streampca"), _MessageHandler(self.message)
         level = ours.level
         root.addHandler(handler)
         ours.setLevel(logging.INFO)
@@ -57,11 +59,11 @@ class Terminal:
             ours.setLevel(level)
             root.removeHandler(handler)
 
-    def _lines(self, text: str) -> str:
+    def _safe_lines(self, text: str) -> str:
         return "\n".join(map(printable, self._without_secrets(text).rstrip("\n").split("\n")))
 
     def _without_secrets(self, text: str) -> str:
-        """Any message may quote an argument that it did not expect to be a URL; argparse's do."""
+        """Remove passwords and queries from the arguments' URLs, which any message may quote, as argparse's do."""
         for url in self._urls:
             for spelling in filter(text.__contains__, (url, repr(url)[1:-1])):
                 from streampca.formats.urls import public
@@ -70,7 +72,9 @@ class Terminal:
         return text
 
 
-class _Messages(logging.Handler):
+class _MessageHandler(logging.Handler):
+    """A logging handler that passes the text of each record to `show`."""
+
     def __init__(self, show: Callable[[str], None]) -> None:
         super().__init__()
         self._show = show

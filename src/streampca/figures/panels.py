@@ -7,22 +7,18 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from streampca.figures.density import draw_density
-from streampca.figures.field import over_features
-from streampca.figures.maps import draw_map
-from streampca.figures.montage import Montage
-from streampca.figures.polar import draw_polar
-from streampca.figures.scores import Scores
-from streampca.figures.text import percent
-from streampca.figures.thumbnail import Planes, Trace, thumbnail
-from streampca.figures.traces import draw_trace
-from streampca.figures.variance import draw_cumulative, draw_scree
+from streampca.figures.charts import draw_cumulative, draw_density, draw_scree, draw_trace
+from streampca.figures.fields import Planes, Scores, Trace, feature_field, thumbnail
+from streampca.figures.images import Montage, draw_map, draw_polar
+from streampca.figures.style import percent
 from streampca.numerics.workspace import Floats
 from streampca.pca import PCA, fitted_of
 
 
 @dataclass(frozen=True)
 class Panel:
+    """One figure: a function that draws it on given axes, and a description for those who cannot see it."""
+
     description: str
     draw: Callable[[Axes], None]
     proportion: float = 0.6
@@ -31,10 +27,10 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Layers:
-    """Some components, or their scores, as one reduced field."""
+class ComponentPanels:
+    """A panel for each of some components, or for their scores, and the thumbnail that they all draw from."""
 
-    view: Trace | Planes
+    reduced: Trace | Planes
     panels: list[Panel]
 
 
@@ -52,20 +48,22 @@ def mean(pca: PCA) -> Panel:
     if fitted.reading.normalize and (np.abs(values) <= 1e-6 * np.sqrt(pca.var_)).all():
         # What is left is rounding, which a colour scale would blow up into a pattern.
         values, title = np.zeros_like(values), "Mean: zero, as the data is normalized"
-    return _panel(thumbnail(over_features(fitted, values[None])), 0, title, "mean", signed=False)
+    return _panel(thumbnail(feature_field(fitted, values[None])), 0, title, "mean", signed=False)
 
 
-def components(pca: PCA, which: range) -> Layers:
-    """`which` counts from 0."""
-    view = thumbnail(over_features(fitted_of(pca), pca.components_[which.start : which.stop]))
+def components(pca: PCA, which: range) -> ComponentPanels:
+    """Panels of the components `which`, counted from 0."""
+    reduced = thumbnail(feature_field(fitted_of(pca), pca.components_[which.start : which.stop]))
     shares = pca.explained_variance_ratio_
     titles = [f"Component {each + 1} ({percent(shares[each])})" for each in which]
-    return Layers(view, [_panel(view, layer, title, "loading") for layer, title in enumerate(titles)])
+    return ComponentPanels(reduced, [_panel(reduced, layer, title, "loading") for layer, title in enumerate(titles)])
 
 
-def scores(source: Scores, which: range) -> Layers:
-    view = thumbnail(source.field(which))
-    return Layers(view, [_panel(view, layer, f"Score {each + 1}", "score") for layer, each in enumerate(which)])
+def scores(source: Scores, which: range) -> ComponentPanels:
+    reduced = thumbnail(source.field(which))
+    return ComponentPanels(
+        reduced, [_panel(reduced, layer, f"Score {each + 1}", "score") for layer, each in enumerate(which)]
+    )
 
 
 def density(pca: PCA, source: Scores, which: Sequence[int]) -> Panel:
@@ -75,23 +73,23 @@ def density(pca: PCA, source: Scores, which: Sequence[int]) -> Panel:
     )
 
 
-def polar(pca: PCA, of_components: Layers, of_scores: Layers | None) -> Panel | None:
-    """From the first two layers of whichever is an image of space, if either is."""
+def polar(pca: PCA, of_components: ComponentPanels, of_scores: ComponentPanels | None) -> Panel | None:
+    """The polar map of the first two scores if they are images of space, else of the components, else None."""
     if pca.n_components_ < 2:
         return None
-    if of_scores and isinstance(view := of_scores.view, Planes) and view.is_spatial:
-        names, shift, stretch = ("score 1", "score 2"), -_origin(pca), np.ones(2)
+    if of_scores and isinstance(reduced := of_scores.reduced, Planes) and reduced.is_spatial:
+        names, shift, stretch = ("score 1", "score 2"), -_black_scores(pca), np.ones(2)
         black = (
             "a flat series"
             if fitted_of(pca).reading.normalize or not fitted_of(pca).settings.center
             else "the average sample"
         )
-    elif isinstance(view := of_components.view, Planes) and view.is_spatial:
+    elif isinstance(reduced := of_components.reduced, Planes) and reduced.is_spatial:
         names, shift, stretch = ("component 1", "component 2"), np.zeros(2), np.sqrt(pca.explained_variance_[:2])
         black = "a point that takes part in neither. Each is scaled by the deviation of its scores"
     else:
         return None
-    montage = Montage.of(view)
+    montage = Montage.of(reduced)
 
     def draw(ax: Axes) -> None:
         first, second = (montage.layer(layer) * stretch[layer] + shift[layer] for layer in (0, 1))
@@ -106,8 +104,8 @@ def polar(pca: PCA, of_components: Layers, of_scores: Layers | None) -> Panel | 
     return Panel(f"Polar map of {names[0]} and {names[1]}", draw, montage.proportion, caption)
 
 
-def _origin(pca: PCA) -> Floats:
-    """The first two scores that are drawn black: a flat series' where each was normalized, else the mean's."""
+def _black_scores(pca: PCA) -> Floats:
+    """The two scores that are drawn black: those of a flat series if each was normalized, else of the mean."""
     fitted = fitted_of(pca)
     if not (fitted.reading.normalize and fitted.settings.center):
         return np.zeros(2)
@@ -119,9 +117,10 @@ def _origin(pca: PCA) -> Floats:
     return origin
 
 
-def _panel(view: Trace | Planes, layer: int, title: str, quantity: str, *, signed: bool = True) -> Panel:
-    if isinstance(view, Trace):
-        return Panel(title, partial(draw_trace, trace=view, layer=layer, title=title, quantity=quantity))
-    montage = Montage.of(view)
+def _panel(reduced: Trace | Planes, layer: int, title: str, quantity: str, *, signed: bool = True) -> Panel:
+    """One layer as a trace or as a map, whichever the field was reduced to."""
+    if isinstance(reduced, Trace):
+        return Panel(title, partial(draw_trace, trace=reduced, layer=layer, title=title, quantity=quantity))
+    montage = Montage.of(reduced)
     draw = partial(draw_map, montage=montage, layer=layer, title=title, quantity=quantity, signed=signed)
     return Panel(title, draw, montage.proportion)

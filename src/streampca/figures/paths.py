@@ -16,40 +16,41 @@ class ShownPaths:
 
     def __init__(self, inputs: Sequence[InputRecord]) -> None:
         self._inputs = inputs
-        self._folder = _common_folder([file for segment in inputs for file in segment.files])
+        self._folder = _common_folder([file for record in inputs for file in record.files])
 
     def file(self, location: str) -> str:
-        """`location` is an absolute path or a URL."""
+        """Shorten an absolute path or a URL."""
         parts, depth = _parts(location), len(self._folder)
         is_inside = bool(self._folder) and parts[:depth] == self._folder and len(parts) > depth
         return "/".join(parts[depth:]) if is_inside else parts[-1]
 
-    def input(self, segment: InputRecord) -> str:
-        if len(segment.frames) > 1:
-            return f"{self.file(segment.frames[0])} to {self.array(segment, segment.frames[-1])}"
-        return self.array(segment)
+    def input(self, record: InputRecord) -> str:
+        """Name one input: its file, or the first and the last file of a stack."""
+        if len(record.frames) > 1:
+            return f"{self.file(record.frames[0])} to {self.array(record, record.frames[-1])}"
+        return self.array(record)
 
     def array(self, array: Header | InputRecord, location: str | None = None) -> str:
-        """The file, and the dataset in it."""
+        """Name an array by its file and its dataset, as in `run.h5:movie`."""
         if not (location := location or array.location):
             return array.name
         return self.file(location) + (f":{array.dataset}" if array.dataset else "")
 
     def template(self, template: str) -> str:
-        """A path with `{dir}` or `{stem}` in it."""
+        """Shorten the path of an option such as `mask`, which may have `{dir}` or `{stem}` in it."""
         return template if template.startswith("{dir}") else self.file(template)
 
     def labels(self, names: Sequence[str]) -> list[str]:
-        """The names of the inputs that were transformed, which need not be the model's own."""
-        own = {segment.name: self.input(segment) for segment in self._inputs}
+        """Shorten the names of the inputs that were transformed, which need not be the model's own."""
+        own = {record.name: self.input(record) for record in self._inputs}
         if all(name in own for name in names):
             return [own[name] for name in names]
         depth = len(_common_folder(names))
-        return ["/".join(_parts(name)[depth:]) if depth else self.within(name) for name in names]
+        return ["/".join(_parts(name)[depth:]) if depth else self.note(name) for name in names]
 
-    def within(self, note: str) -> str:
-        """One of the model's notes, which name inputs as they were given when it was fitted."""
-        own = {segment.name: self.input(segment) for segment in self._inputs if segment.name in note}
+    def note(self, note: str) -> str:
+        """Shorten the paths in one of the model's notes, which name inputs as they were given to the fit."""
+        own = {record.name: self.input(record) for record in self._inputs if record.name in note}
         if own:
             names = "|".join(map(re.escape, sorted(own, key=len, reverse=True)))
             note = re.sub(rf"(?<!\S)(?:{names})(?!\S)", lambda found: own[found[0]], note)
@@ -57,7 +58,7 @@ class ShownPaths:
 
 
 def _parts(location: str) -> list[str]:
-    """The first is empty for an absolute path and for a URL, whose server counts as a folder."""
+    """Split a path at its slashes. The first part is empty if it is absolute; a URL's server counts as a folder."""
     return _SCHEME.sub("/", location).rstrip("/").split("/")
 
 

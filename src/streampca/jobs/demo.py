@@ -1,4 +1,4 @@
-"""The whole job, on a synthetic recording."""
+"""The demo: make a synthetic recording, fit it and draw it."""
 
 import logging
 from pathlib import Path
@@ -27,10 +27,32 @@ log = logging.getLogger("streampca")
 
 
 def demo(folder: AnyPath = "streampca-demo", *, overwrite: bool = False, **run: Any) -> Path:
-    """Write a synthetic recording, its model, its scores and their report into `folder`. Returns the report's path.
+    """Make a synthetic recording of a fish's brain, fit it, and write its report.
 
-    Pixels are the samples, and their mean ΔF/F for each direction the features. `run` is `memory`, `threads`,
-    `client` and `progress`, as for `PCA`.
+    The recording has 240 frames of 144 × 256 pixels, as stripes drift in 12 directions. Pixels are the samples,
+    and their mean ΔF/F for each direction the features. This takes a few seconds and needs the `plot` extra.
+
+    Parameters
+    ----------
+    folder : path, default "streampca-demo"
+        Where to write `synthetic-fish.h5`, `pca.zarr`, `scores.zarr` and `report.html`. It is made if need be.
+    overwrite : bool, default False
+        Whether to replace those four if they exist. Nothing else in the folder is touched.
+    **run
+        `memory`, `threads`, `client` and `progress`, as for `PCA`.
+
+    Returns
+    -------
+    pathlib.Path
+        The report, to be opened in a browser.
+
+    Examples
+    --------
+    >>> import streampca
+    >>> streampca.demo("fish").name
+    'report.html'
+    >>> streampca.load("fish/pca.zarr").components_.shape
+    (4, 12)
     """
     require("matplotlib", "plot")
     Budget.of(run.get("memory")).check("the demo", DRAWING_BYTES + _SCORES_BYTES)

@@ -13,7 +13,7 @@ from streampca.store.footprint import Footprint
 from streampca.store.guard import check_output, replacing
 
 DRAWING_BYTES = 120 * 10**6
-"""Matplotlib, a canvas, and the reduced maps, whatever the size of the data."""
+"""The memory for matplotlib, a canvas and the reduced maps, whatever the size of the data."""
 _FEATURE_BYTES = 32  # the mean, the variances, and the copies made in comparing them
 
 
@@ -26,9 +26,45 @@ def report(
     overwrite: bool = False,
     memory: int | str | Budget | None = None,
 ) -> None:
-    """Write `out`: a self-contained `.html` page, or one sheet as `.png` or `.pdf`.
+    """Draw a model, and optionally its scores, as one HTML page or one sheet.
 
-    `scores` is what `transform` gave for this model: an array, or a path, which is read a part at a time.
+    A report has the variances, the mean, the first components and their scores, the settings and the accuracy. It shows
+    paths relative to the inputs' common folder, and reads no input. It needs the `plot` extra. For single figures, see
+    `streampca.plot`.
+
+    Parameters
+    ----------
+    model : path or PCA
+        A stored or a fitted model.
+    out : path
+        The file to write. `.html` gives a self-contained page that draws 6 components and lists 20. `.png` or `.pdf`
+        gives one sheet that draws 4.
+    scores : path or array of shape (*sample_shape, n_components), optional
+        What `transform` returned or wrote for this model. A file is read a part at a time, so it may be of any size.
+    title : str, optional
+        The heading. By default it names the first input.
+    overwrite : bool, default False
+        Whether to replace an existing `out`. An input is never replaced.
+    memory : int or str, optional
+        The most memory that the call may add, in bytes or as text such as "2GB". By default, half of what is free.
+        Drawing takes about 120 MB beside the model.
+
+    Raises
+    ------
+    DataError
+        If the scores came from another model, or from before an update. An array or a `.npy` file can be checked only
+        by its shape.
+    OutputExistsError
+        If `out` exists and may not be replaced.
+    BudgetError
+        If the report does not fit in `memory`.
+
+    Examples
+    --------
+    >>> import numpy as np, streampca
+    >>> table = np.random.default_rng(0).normal(size=(200, 4)) * [8, 4, 2, 1]
+    >>> pca = streampca.PCA(2).fit(table)
+    >>> streampca.report(pca, "report.html", scores=pca.transform(table), title="Four channels")
     """
     resolve(out)  # refuses a URL, whose secrets the message below would show
     kind = Path(out).suffix.lower()[1:]
@@ -37,34 +73,36 @@ def report(
     given = [os.fspath(path) for path in (model, scores) if isinstance(path, str | os.PathLike)]
     check_output(out, overwrite=overwrite, inputs=given)
 
-    from streampca.figures import page, sheet
-    from streampca.figures.contents import gather, report_style
-    from streampca.figures.scores import open_scores, reading_bytes
+    # Imported here, so that `streampca.report` exists, and has its help, without matplotlib.
+    from streampca.figures import layout
+    from streampca.figures.contents import report_contents, report_style
+    from streampca.figures.fields import open_scores, score_reading_bytes
 
     is_page = kind.startswith("htm")
-    most = page.COMPONENTS if is_page else sheet.COMPONENTS
-    reading = 0 if scores is None else reading_bytes(scores, most)
+    most = layout.PAGE_COMPONENTS if is_page else layout.SHEET_COMPONENTS
+    reading = 0 if scores is None else score_reading_bytes(scores, most)
     Budget.of(memory).check("a report", DRAWING_BYTES + _model_bytes(model) + reading)
 
     pca = model if isinstance(model, PCA) else load(model, memory=memory)
     fitted = fitted_of(pca)
     source = None if scores is None else open_scores(scores, fitted)
     with replacing(out, overwrite=overwrite, inputs=[*given, *protected_files(fitted, out)]) as new, report_style():
-        contents = gather(pca, source, title or _title(pca), most)
+        contents = report_contents(pca, source, title or _default_title(pca), most)
         if is_page:
-            page.write_page(contents, new)
+            layout.write_page(contents, new)
         else:
-            sheet.write_sheet(contents, new, kind)
+            layout.write_sheet(contents, new, kind)
 
 
 def _model_bytes(model: AnyPath | PCA) -> int:
+    """The memory that the model adds to a report: working copies, and the model itself if it must be loaded."""
     if isinstance(model, PCA):
         return _FEATURE_BYTES * fitted_of(model).features.count
     stored = Footprint.of(model)
     return _FEATURE_BYTES * stored.features.count + stored.loading_bytes
 
 
-def _title(pca: PCA) -> str:
+def _default_title(pca: PCA) -> str:
     names = list(dict.fromkeys(os.path.basename(each.location or "") for each in fitted_of(pca).inputs))
     if not names or not names[0]:
         return "Principal components"

@@ -10,7 +10,7 @@ from streampca.numerics.workspace import Floats
 
 DIRECTIONS = 12
 SECONDS = 20
-"""For each direction, at one frame a second."""
+"""How long each direction is shown, at one frame a second."""
 HEIGHT, WIDTH = 144, 256
 SHAPE = (DIRECTIONS * SECONDS, HEIGHT, WIDTH)
 
@@ -20,15 +20,19 @@ _CELLS = 1500
 
 @dataclass(frozen=True)
 class Region:
-    """An ellipse and its mirror image. Places are in units of the image's height, from the nose and the midline."""
+    """A part of the brain: an ellipse and its mirror image.
+
+    Lengths are in units of the image's height, with `x` measured from the nose and `y` from the midline.
+    """
 
     x: float
     y: float
     length: float
     width: float
     tilt: float
-    """Degrees, as the next two are."""
-    prefers: float
+    """In degrees, as `preferred` and `sweep` are."""
+    preferred: float
+    """The direction that its middle responds to most."""
     sweep: float
     """How much the preferred direction changes from its middle to its tail end."""
     tuning: float
@@ -49,7 +53,7 @@ _EYE = Region(0.31, 0.30, 0.15, 0.10, 25, 0, 0, 0)
 
 @dataclass(frozen=True)
 class Fish:
-    """Each is (HEIGHT, WIDTH)."""
+    """How bright each pixel is, and how it responds to the stripes. Each array has the shape (HEIGHT, WIDTH)."""
 
     brightness: Floats
     response: Floats
@@ -65,19 +69,19 @@ def make_fish(seed: int = 0) -> Fish:
     x, y = columns / HEIGHT, (rows - (HEIGHT - 1) / 2) / HEIGHT
     tissue, tuning, preferred = np.zeros((3, HEIGHT, WIDTH))
     for region in _REGIONS:
-        along, distance = _place(region, x, y)
+        along, distance = _ellipse_coordinates(region, x, y)
         inside = distance < 1
         tissue[inside] = np.minimum(1, 0.25 + 2 * np.sqrt(1 - distance[inside]))
         tuning[inside] = region.tuning
-        preferred[inside] = (np.sign(y) * np.radians(region.prefers + region.sweep * along))[inside]
-    cells = _cells(np.random.default_rng(seed))
-    eyes = np.exp(-(((_place(_EYE, x, y)[1] - 0.85) / 0.2) ** 2))
+        preferred[inside] = (np.sign(y) * np.radians(region.preferred + region.sweep * along))[inside]
+    cells = _cell_bodies(np.random.default_rng(seed))
+    eyes = np.exp(-(((_ellipse_coordinates(_EYE, x, y)[1] - 0.85) / 0.2) ** 2))
     brightness = _DARK + _TISSUE * (tissue * (0.55 + 0.45 * cells) + 0.25 * eyes)
     return Fish(brightness, 0.6 * tissue * (0.5 + 0.5 * cells), tuning, preferred)
 
 
 def frames(fish: Fish, seed: int = 0) -> Iterator[NDArray[np.uint16]]:
-    """For each direction in turn, (SECONDS, HEIGHT, WIDTH) with shot noise."""
+    """Yield the frames for each direction in turn, of shape (SECONDS, HEIGHT, WIDTH), with shot noise."""
     random = np.random.default_rng([seed, 1])
     seconds = np.arange(SECONDS)
     # The stripes move for the first half; calcium rises quickly and falls slowly.
@@ -90,15 +94,15 @@ def frames(fish: Fish, seed: int = 0) -> Iterator[NDArray[np.uint16]]:
         yield np.rint(expected + np.sqrt(expected) * random.standard_normal(expected.shape)).astype(np.uint16)
 
 
-def _place(region: Region, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+def _ellipse_coordinates(region: Region, x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """The position along the ellipse from -1 to 1, and the squared distance from its centre, which is 1 at its edge."""
     turned = (x - region.x + 1j * (np.abs(y) - region.y)) * np.exp(-1j * np.radians(region.tilt))
     along, across = turned.real / region.length, turned.imag / region.width
     return along, along**2 + across**2
 
 
-def _cells(random: np.random.Generator) -> Floats:
-    """Small round bodies, from 0 to 1."""
+def _cell_bodies(random: np.random.Generator) -> Floats:
+    """An image of small round spots in random places, with values from 0 to 1."""
     rows, columns = (
         np.exp(-(((np.arange(size) - random.uniform(0, size, (_CELLS, 1))) / 1.7) ** 2)) for size in (HEIGHT, WIDTH)
     )
