@@ -47,7 +47,7 @@ def work(monkeypatch):
     def counting(real):
         return lambda *args: counts.update([real]) or real(*args)
 
-    for owner, name in [(View, "read"), (Recognizer, "sample"), (Recognizer, "total"), (Recognizer, "holds")]:
+    for owner, name in [(View, "read"), (Recognizer, "block_hash"), (Recognizer, "checksum"), (Recognizer, "holds")]:
         monkeypatch.setattr(owner, name, counting(getattr(owner, name)))
     return counts
 

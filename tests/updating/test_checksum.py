@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from streampca.boxes import Grid, whole
-from streampca.matrix import legacy_checksum
-from streampca.matrix.checksum import checksum, checksums_along
-from streampca.matrix.multipliers import PRIME, complex_limbs, limb_worths, multiplier
+from streampca.matrix.fingerprint import legacy_block_hash, legacy_checksum, legacy_checksums_along
+from streampca.numerics.checksum import PRIME, checksum, checksums_along, complex_limbs, limb_worths, multiplier
 
 DTYPES = pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "f2", "u4", "i4", "f4", "u8", "i8", "f8"])
 SHAPES = [(1, 1), (700,), (3, 600), (600, 3), (270, 31), (5, 40, 7), (3, 4, 3, 5)]
@@ -68,7 +67,7 @@ def test_slices_that_are_kept_apart_have_their_own_checksums(dtype, shape):
         parts = Grid(box, (*shape[:axis], 1, *shape[axis + 1 :]), (-7,) * len(shape))
         slices = list(zip(np.split(values, size, axis), parts, strict=True))
         assert checksums_along(values, box, axis) == [checksum(*each) for each in slices]
-        assert legacy_checksum.checksums_along(values, box, axis) == [legacy_checksum.checksum(*s) for s in slices]
+        assert legacy_checksums_along(values, box, axis) == [legacy_checksum(*s) for s in slices]
 
 
 def changes(bits):
@@ -148,5 +147,5 @@ def test_the_checksums_in_stored_models_stay_valid(dtype, total):
     ],
 )
 def test_the_old_hashes_are_those_of_the_release_that_wrote_format_1(dtype, total, block):
-    assert legacy_checksum.checksum(*known_values(dtype)) == total
-    assert legacy_checksum.block_hash(*known_values(dtype)) == block
+    assert legacy_checksum(*known_values(dtype)) == total
+    assert legacy_block_hash(*known_values(dtype)) == block

@@ -13,9 +13,13 @@ import streampca
 from streampca import update
 from streampca.boxes import whole
 from streampca.errors import DataError
-from streampca.history.recognition import array_of
-from streampca.matrix import legacy_checksum as legacy
-from streampca.matrix.fingerprint import read_box, sample_boxes
+from streampca.history.recognition import open_entry
+from streampca.matrix.fingerprint import (
+    legacy_block_hash,
+    legacy_checksum,
+    read_box,
+    sample_boxes,
+)
 from streampca.matrix.selection import View
 from streampca.pca import adopt, fitted_of
 
@@ -27,19 +31,19 @@ FLIPPED = VALUES * np.where(np.arange(30_000)[:, None] // 1000 == 3, -1, 1)
 
 def old_hashes(view):
     everything = whole(view.header.shape)
-    samples = tuple(legacy.block_hash(read_box(view, box), box) for box in sample_boxes(view.header.shape))
-    return {"samples": samples, "total": legacy.checksum(read_box(view, everything), everything)}
+    samples = tuple(legacy_block_hash(read_box(view, box), box) for box in sample_boxes(view.header.shape))
+    return {"samples": samples, "total": legacy_checksum(read_box(view, everything), everything)}
 
 
 def fit_old(inputs, out="m.zarr", copies=None, **options):
     """With the record that format 1 had."""
     fitted = fitted_of(pca := fit(inputs, out, **options))
-    old = [replace(s, hash_version=1, opening=(), **old_hashes(View(array_of(s), s.picks))) for s in fitted.inputs]
+    old = [replace(s, hash_version=1, opening=(), **old_hashes(View(open_entry(s), s.picks))) for s in fitted.inputs]
     adopt(pca, fitted.having(inputs=tuple(old), copies=copies or {})).save(out, True)
 
 
 def versions(model="m.zarr"):
-    return [segment.hash_version for segment in fitted_of(streampca.load(model)).inputs]
+    return [entry.hash_version for entry in fitted_of(streampca.load(model)).inputs]
 
 
 def test_these_records_are_like_one_that_the_old_release_wrote():
@@ -113,7 +117,7 @@ def noted_as_copy(name, original):
 def test_the_original_overrules_the_weak_checksum(noted):
     write("a.npy", VALUES)
     write("b.npy", FLIPPED)
-    assert legacy.checksum(VALUES, whole(VALUES.shape)) == legacy.checksum(FLIPPED, whole(VALUES.shape))
+    assert legacy_checksum(VALUES, whole(VALUES.shape)) == legacy_checksum(FLIPPED, whole(VALUES.shape))
     fit_old("a.npy", copies=noted_as_copy("b.npy", "a.npy") if noted else None)
     update("m.zarr", "b.npy")
     assert_holds(np.vstack([VALUES, FLIPPED]))

@@ -4,6 +4,7 @@ import bisect
 import math
 from collections.abc import Iterable
 
+from streampca.boxes import Shape
 from streampca.matrix.selection import as_range
 from streampca.model import Picks
 
@@ -13,7 +14,7 @@ def along(picks: Picks, axis: int, part: range) -> Picks:
     return (*picks[:axis], part, *picks[axis + 1 :])
 
 
-def before(picks: Picks, axis: int | None, end: int) -> Picks | None:
+def part_before(picks: Picks, axis: int | None, end: int) -> Picks | None:
     """The part of `picks` before the index `end` along `axis`, if it has one. Without an axis, all of it."""
     if axis is None:
         return picks
@@ -51,3 +52,20 @@ def uncovered(picks: Picks, taken: Iterable[Picks], axis: int) -> list[Picks] | 
             left.append(along(picks, axis, wanted[reached:start]))
         reached = max(reached, stop)
     return left
+
+
+def selected_shape(picks: Picks) -> Shape:
+    return tuple(len(pick) for pick in picks if isinstance(pick, range))
+
+
+def time_count(picks: Picks, time: int | None) -> int:
+    """An array without time counts as one time point."""
+    return 1 if time is None else len(as_range(picks[time]))
+
+
+def picks_without_length(picks: Picks, time: int | None) -> object:
+    """The same for selections of which one is the start of the other."""
+    if time is None:
+        return picks
+    points = as_range(picks[time])
+    return picks[:time], points.start, points.step, picks[time + 1 :]

@@ -1,6 +1,8 @@
 """The record of inputs: what a model has taken in, and how to read it again."""
 
+import itertools
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,13 +13,12 @@ from streampca.execution.tally import Tally
 from streampca.formats import Array, parts_of
 from streampca.formats.urls import is_url
 from streampca.history.checksums import totals_of
-from streampca.history.recognition import array_of, fits_in, opening_in
-from streampca.history.reused_paths import contested
-from streampca.matrix.fingerprint import Hashes, hashes_from
-from streampca.matrix.legacy_checksum import LegacyView
+from streampca.history.coverage import picks_without_length, shared_count
+from streampca.history.recognition import fits_in, open_entry, opening_in, sample_shape, shape_without_time
+from streampca.matrix.fingerprint import Hashes, LegacyView, hashes_from
 from streampca.matrix.matrix import Matrix, adopting, without_absent
 from streampca.matrix.run import Run, open_run
-from streampca.matrix.selection import View
+from streampca.matrix.selection import View, as_range
 from streampca.model import FittedModel, InputRecord
 from streampca.model.input_record import HASH_VERSION
 
@@ -35,9 +36,9 @@ def rewritten(name: str) -> RecordError:
     )
 
 
-def _not_readable_again(segment: InputRecord) -> RecordError:
+def _not_readable_again(entry: InputRecord) -> RecordError:
     return RecordError(
-        f"{segment.name} has been rewritten since the model took it in, and this needs its old values again: "
+        f"{entry.name} has been rewritten since the model took it in, and this needs its old values again: "
         "restore it, or fit again with --force. Shares that take turns at one path need a solver that reads them "
         "only once: --solver covariance or --solver sketch"
     )
@@ -54,15 +55,15 @@ def extends_selection(name: str) -> RecordError:
 
 def segments_of(matrix: Matrix, tally: Tally, engine: Engine) -> tuple[InputRecord, ...]:
     """The record of a pass, once it is sure that no file changed under it."""
-    segments = []
+    entries = []
     for number, run in enumerate(matrix.runs):
-        segment = _segment(run, hashes_from(tally.checksums.arrays[number], run))
-        if segment.location and not segment.opening:
-            segment = replace(segment, opening=opening_in(run.view.array, segment))
-        if was_touched(run) and totals_of(opened_anew(run), [HASH_VERSION], engine)[HASH_VERSION] != segment.total:
+        entry = _entry_for(run, hashes_from(tally.checksums.arrays[number], run))
+        if entry.location and not entry.opening:
+            entry = replace(entry, opening=opening_in(run.view.array, entry))
+        if was_touched(run) and totals_of(opened_anew(run), [HASH_VERSION], engine)[HASH_VERSION] != entry.total:
             raise changed(run)
-        segments.append(segment)
-    return tuple(segments)
+        entries.append(entry)
+    return tuple(entries)
 
 
 def was_touched(run: Run) -> bool:
@@ -75,15 +76,15 @@ def changed(run: Run) -> DataError:
 
 def opened_anew(run: Run) -> View:
     """By the file's present header, since the old one may now describe other bytes, or chunks that are gone."""
-    segment = _segment(run, Hashes(0))
-    if not segment.files or any(map(is_url, segment.files)):
+    entry = _entry_for(run, Hashes(0))
+    if not entry.files or any(map(is_url, entry.files)):
         return run.view
-    if not fits_in(segment, array := array_of(segment)):
+    if not fits_in(entry, array := open_entry(entry)):
         raise changed(run)
-    return View(array, segment.picks)
+    return View(array, entry.picks)
 
 
-def _segment(run: Run, hashes: Hashes) -> InputRecord:
+def _entry_for(run: Run, hashes: Hashes) -> InputRecord:
     header, time, weighted = run.view.array.header, run.axes.time, run.sample_weights is not None
     return InputRecord(
         name=header.name,
@@ -110,13 +111,13 @@ def check_read_again(recorded: Sequence[InputRecord], read: Sequence[InputRecord
     return tuple(map(_confirmed, recorded, read))
 
 
-def _confirmed(segment: InputRecord, now: InputRecord) -> InputRecord:
-    is_present = segment.hash_version == HASH_VERSION
-    if segment.total != (now.total if is_present else now.legacy_total):
-        raise _not_readable_again(segment)
+def _confirmed(entry: InputRecord, now: InputRecord) -> InputRecord:
+    is_present = entry.hash_version == HASH_VERSION
+    if entry.total != (now.total if is_present else now.legacy_total):
+        raise _not_readable_again(entry)
     if is_present:
-        return segment
-    return replace(segment, samples=now.samples, total=now.total, opening=now.opening, hash_version=HASH_VERSION)
+        return entry
+    return replace(entry, samples=now.samples, total=now.total, opening=now.opening, hash_version=HASH_VERSION)
 
 
 def is_gone(location: str) -> bool:
@@ -131,19 +132,19 @@ def protected_files(fitted: FittedModel, out: str | os.PathLike[str]) -> list[st
     files = fitted.files
     if os.path.isfile(os.path.expanduser(out)):
         places = {(each.files, each.dataset): each for each in fitted.inputs if each.files}
-        for segment in (each for each in places.values() if not any(map(is_url, each.files))):
+        for entry in (each for each in places.values() if not any(map(is_url, each.files))):
             with suppress(StreamPCAError):
-                files += array_of(segment).header.members
+                files += open_entry(entry).header.members
     return files
 
 
 def can_reread(fitted: FittedModel) -> bool:
-    def is_there(segment: InputRecord) -> bool:
-        if segment.borrowed is None and (segment.location is None or segment.weighted):
+    def is_there(entry: InputRecord) -> bool:
+        if entry.borrowed is None and (entry.location is None or entry.weighted):
             return False
-        return not any(map(is_gone, segment.files))
+        return not any(map(is_gone, entry.files))
 
-    return not fitted.unrecorded and all(map(is_there, fitted.inputs)) and not contested(fitted.inputs)
+    return not fitted.unrecorded and all(map(is_there, fitted.inputs)) and not entries_at_reused_paths(fitted.inputs)
 
 
 def recorded_runs(fitted: FittedModel) -> list[Run]:
@@ -152,39 +153,107 @@ def recorded_runs(fitted: FittedModel) -> list[Run]:
         raise DataError(
             f"this needs all the model's data again, and some came in batches that were not kept: {USE_SKETCH}"
         )
-    return [segment.borrowed or _reopen(segment, fitted) for segment in fitted.inputs]
+    return [entry.borrowed or _reopen(entry, fitted) for entry in fitted.inputs]
 
 
-def _reopen(segment: InputRecord, fitted: FittedModel) -> Run:
-    lead = f"a {fitted.solver} model must read its data again for this, and {segment.name}"
-    if segment.location is None or segment.weighted:
+def _reopen(entry: InputRecord, fitted: FittedModel) -> Run:
+    lead = f"a {fitted.solver} model must read its data again for this, and {entry.name}"
+    if entry.location is None or entry.weighted:
         raise DataError(
-            f"{lead} {'had sample weights that were' if segment.location else 'was'} only in memory: {USE_SKETCH}"
+            f"{lead} {'had sample weights that were' if entry.location else 'was'} only in memory: {USE_SKETCH}"
         )
     try:
-        array = array_of(segment)
+        array = open_entry(entry)
     except InputNotFoundError:
-        place = next(filter(is_gone, segment.files), segment.location)
+        place = next(filter(is_gone, entry.files), entry.location)
         raise RecordError(f"{lead} is gone from {place}: give its new path to update, or {USE_SKETCH}") from None
-    return _run_in(array, segment, fitted)
+    return _run_of_entry(array, entry, fitted)
 
 
 def with_urls(fitted: FittedModel, arrays: Sequence[Array]) -> FittedModel:
     """Able to read its inputs again through those of `arrays` that are URLs: the record lacks their secrets."""
     urls = {(a.header.location, a.header.dataset): a for a in arrays if is_url(a.header.location or "")}
 
-    def lent(segment: InputRecord) -> InputRecord:
-        array = urls.get((segment.location, segment.dataset))
-        if array is None or segment.borrowed or segment.weighted or segment.frames:
-            return segment
-        return replace(segment, borrowed=_run_in(array, segment, fitted))
+    def with_url(entry: InputRecord) -> InputRecord:
+        array = urls.get((entry.location, entry.dataset))
+        if array is None or entry.borrowed or entry.weighted or entry.frames:
+            return entry
+        return replace(entry, borrowed=_run_of_entry(array, entry, fitted))
 
-    return fitted.having(inputs=tuple(map(lent, fitted.inputs))) if urls else fitted
+    return fitted.having(inputs=tuple(map(with_url, fitted.inputs))) if urls else fitted
 
 
-def _run_in(array: Array, segment: InputRecord, fitted: FittedModel) -> Run:
-    if not fits_in(segment, array):
-        raise _not_readable_again(segment)
-    view = (View if segment.hash_version == HASH_VERSION else LegacyView)(array, segment.picks)
-    run = open_run(view, segment.reading, fitted.features, segment.frames)
+def _run_of_entry(array: Array, entry: InputRecord, fitted: FittedModel) -> Run:
+    if not fits_in(entry, array):
+        raise _not_readable_again(entry)
+    view = (View if entry.hash_version == HASH_VERSION else LegacyView)(array, entry.picks)
+    run = open_run(view, entry.reading, fitted.features, entry.frames)
     return adopting(without_absent(run, fitted.features.absent), fitted.features, weighted=True)
+
+
+def openings_differ(first: Sequence[int], second: Sequence[int]) -> bool:
+    return any(a != b for a, b in zip(first, second, strict=False))
+
+
+def are_of_different_arrays(first: InputRecord, second: InputRecord) -> bool:
+    """Whether the record alone shows that two entries, whose files start at one path, did not come from one array."""
+    if first.reading.raw != second.reading.raw:  # the same bytes may have been read in two ways
+        return False
+    growing = (first.time, second.time)
+    if first.dtype != second.dtype or all(
+        shape_without_time(first.shape, t) != shape_without_time(second.shape, t) for t in growing
+    ):
+        return True
+    if first.hash_version != second.hash_version:
+        return False
+    if first.picks == second.picks:
+        return first.total != second.total
+    if first.time != second.time:
+        return False
+    if openings_differ(first.opening, second.opening):
+        return True
+    start_alike = picks_without_length(first.picks, first.time) == picks_without_length(second.picks, first.time)
+    same_block = start_alike and sample_shape(first.picks) == sample_shape(second.picks)
+    return same_block and first.samples[0] != second.samples[0]
+
+
+def entries_at_reused_paths(inputs: Sequence[InputRecord]) -> set[int]:
+    """The numbers of the entries from paths at which, by the record, there was more than one array."""
+    at_path = defaultdict(list)
+    for number, entry in enumerate(inputs):
+        for file in entry.files:
+            at_path[file, entry.dataset, bool(entry.frames)].append(number)
+    groups = {tuple(numbers) for numbers in at_path.values() if len(numbers) > 1}
+    return {
+        number for numbers in groups if _show_several_arrays([inputs[each] for each in numbers]) for number in numbers
+    }
+
+
+def _show_several_arrays(entries: list[InputRecord]) -> bool:
+    if any(a.frames != b.frames or are_of_different_arrays(a, b) for a, b in itertools.pairwise(entries)):
+        return True
+    # A model takes no part of one array twice, unless `fit` was given it twice.
+    distinct = {(entry.picks, entry.total): entry for entry in entries}.values()
+    reaching: list[InputRecord] = []
+    for entry in sorted(distinct, key=first_point):
+        reaching = [other for other in reaching if other.time is None or other.end > first_point(entry)]
+        if any(len(o.picks) != len(entry.picks) or shared_count(o.picks, entry.picks) for o in reaching):
+            return True
+        reaching.append(entry)
+    return False
+
+
+def first_point(entry: InputRecord) -> int:
+    return as_range(entry.picks[entry.time or 0]).start
+
+
+def split_into_chains(inputs: Sequence[InputRecord], numbers: Sequence[int]) -> list[list[int]]:
+    """The entries of a contested path, by the array that they came from: each goes on where the last left off."""
+    found: list[list[int]] = []
+    for number in numbers:
+        last, entry = inputs[found[-1][-1]] if found else None, inputs[number]
+        if last and last.end <= first_point(entry) and not are_of_different_arrays(last, entry):
+            found[-1].append(number)
+        else:
+            found.append([number])
+    return found

@@ -10,31 +10,27 @@ from numpy.typing import NDArray
 
 from streampca.boxes import Box, Shape, grow, overlap, shape_of, within
 from streampca.formats import Array, allocate
-from streampca.matrix import legacy_checksum as legacy
-from streampca.matrix.checksum import checksum, checksums_along
-from streampca.matrix.multipliers import PRIME
 from streampca.matrix.run import Run
+from streampca.matrix.selection import View
 from streampca.model.input_record import HASH_VERSION
+from streampca.numerics.checksum import PRIME, checksum, checksums_along
+from streampca.numerics.workspace import slowest_first
 
 SAMPLES = 5
 _SAMPLE_VALUES = 4096
 _OPENING_LENGTH = 128
 _OPENING_VALUES = 1024
+_LEGACY_MODULUS = 2**64
+_LEGACY_ODD = 0x9E3779B97F4A7C15
 
 
-class Scheme(NamedTuple):
+class HashScheme(NamedTuple):
     """One version of the hashes. Each adds up, modulo `modulus`, over boxes that cover what it is taken of."""
 
     checksum: Callable[[NDArray[Any], Box], int]
     checksums_along: Callable[[NDArray[Any], Box, int], list[int]]
     block_hash: Callable[[NDArray[Any], Box], int]
     modulus: int
-
-
-SCHEMES = {
-    1: Scheme(legacy.checksum, legacy.checksums_along, legacy.block_hash, legacy.MODULUS),
-    HASH_VERSION: Scheme(checksum, checksums_along, checksum, PRIME),
-}
 
 
 class Hashes(NamedTuple):
@@ -93,15 +89,15 @@ def share_of(values: NDArray[Any], box: Box, run: Run) -> NDArray[np.uint64]:
         shares.append(0 if part is None else total if part == box else checksum(values[within(part, box)], part))
     if opening := _opening_within(run):
         shares += _opening_shares(values, box, opening, run.axes.time)
-    if isinstance(run.view, legacy.LegacyView):
-        shares.append(legacy.checksum(values, box))
+    if isinstance(run.view, LegacyView):
+        shares.append(legacy_checksum(values, box))
     return np.array([divmod(share, 2**32) for share in shares], np.uint64)
 
 
 def hashes_from(shares: NDArray[np.uint64], run: Run) -> Hashes:
     """From the sum of `share_of` over boxes that cover the run."""
     sums = [(high << 32) + low for high, low in shares.tolist()]
-    legacy_total = sums.pop() % legacy.MODULUS if isinstance(run.view, legacy.LegacyView) else None
+    legacy_total = sums.pop() % _LEGACY_MODULUS if isinstance(run.view, LegacyView) else None
     total, *blocks = (each % PRIME for each in sums)
     return Hashes(total, tuple(blocks[:SAMPLES]), tuple(blocks[SAMPLES:]), legacy_total)
 
@@ -118,3 +114,48 @@ def opening_of(array: Array, time: int | None, length: int) -> tuple[int, ...]:
     """
     box = _opening_box(array.header.shape, time, length)
     return tuple(_opening_shares(read_box(array, box), box, box, time))
+
+
+# Hash version 1, from models of format 1. Changes to high bits cancel in it, so it serves only to check old records.
+
+
+class LegacyView(View):
+    """An input that a pass must also take the old checksum of, since the record has no other."""
+
+
+def _legacy_multipliers(axis: int, start: int, stop: int, word: type[np.unsignedinteger[Any]]) -> NDArray[Any]:
+    factors = np.arange(start + 1, stop + 1, dtype=np.uint64).astype(word, copy=False)
+    factors *= word((_LEGACY_ODD + 0x5851F42C * axis) & np.iinfo(word).max)
+    factors ^= factors >> word(15)
+    factors |= word(1)
+    return factors
+
+
+_cached_legacy_multipliers = functools.lru_cache(maxsize=256)(_legacy_multipliers)
+
+
+def legacy_checksums_along(values: NDArray[Any], box: Box, apart: int | None) -> list[int]:
+    """For each slice along the axis `apart`, or for all: the sum of each value's bits times an odd number."""
+    word = np.uint64 if values.itemsize == 8 else np.uint32
+    order = sorted(slowest_first(values), key=lambda axis: axis != apart)
+    bits = values.view(f"u{values.itemsize}").transpose(order)
+    for axis in reversed(order):
+        make = _cached_legacy_multipliers if bits.shape[-1] <= 4096 else _legacy_multipliers
+        factors = make(axis, box[axis].start, box[axis].stop, word)
+        bits = np.einsum("...i,i->...i" if axis == apart else "...i,i->...", bits, factors, dtype=word)
+    return [total << (0 if word is np.uint64 else 32) for total in np.ravel(bits).tolist()]
+
+
+def legacy_checksum(values: NDArray[Any], box: Box) -> int:
+    return legacy_checksums_along(values, box, None)[0]
+
+
+def legacy_block_hash(values: NDArray[Any], box: Box) -> int:
+    mixed = values.view(f"u{values.itemsize}").astype(np.uint64) * np.uint64(_LEGACY_ODD)
+    return legacy_checksum(mixed ^ (mixed >> np.uint64(29)), box)
+
+
+SCHEMES = {
+    1: HashScheme(legacy_checksum, legacy_checksums_along, legacy_block_hash, _LEGACY_MODULUS),
+    HASH_VERSION: HashScheme(checksum, checksums_along, checksum, PRIME),
+}

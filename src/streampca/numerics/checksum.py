@@ -6,6 +6,8 @@ one change as for any other (Schwartz–Zippel). The bulk of the work is a float
 that it is exact, so it runs in BLAS without the GIL and gives the same bits on every machine.
 """
 
+import functools
+import hashlib
 import itertools
 import math
 import operator
@@ -17,9 +19,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import Box, grow
-from streampca.matrix.multipliers import BINARY, HALF, PRIME, complex_limbs, limb_table, limb_worths, multiplier, radix
 from streampca.numerics.workspace import Floats, slowest_first, spans
 
+PRIME = 2**64 - 59
+_BINARY = (1, 2**16, 2**32, 2**48)
+"""What the four limbs of an ordinary number are worth."""
+_HALF = 2**27
+"""Sums of up to 2⁵³ are cut in two here before they are multiplied again."""
+
+_ROOT = pow(2, (PRIME - 1) // 4, PRIME)  # of -1
+_BIAS = 2**15 * sum(_BINARY)
 _CAST_WORDS = 3 << 15  # as float64 they stay in the L2 cache
 _SLAB_ROWS = 1 << 13
 _SHORT_ROW = 24  # rows shorter than this cost more than a transposed copy
@@ -56,7 +65,7 @@ def _terms(values: NDArray[Any], box: Box, apart: int | None) -> Iterator[tuple[
         *others, last = sorted([*others, last], key=values.shape.__getitem__)
     others = others if apart is None else [apart, *others]
     bits = values.view(f"i{values.itemsize}").transpose(*others, last)
-    for part, group, digits in _groups(box[last].start, bits.shape[-1], radix(words)):
+    for part, group, digits in _groups(box[last].start, bits.shape[-1], _radix(words)):
         grouped = bits[..., part].reshape(*bits.shape[:-1], -1, len(digits))
         dimensions = [*(_Digits(axis, 0, box[axis].start) for axis in others), _Digits(last, 1, group)]
         for slab in _cuts(grouped.shape[:-1], _SLAB_ROWS):
@@ -115,8 +124,8 @@ def _finish(sums: Floats, dimensions: list[_Digits], words: int, keeps_first: bo
     worths, factor = limb_worths(words), 1
     for axis, place, start in reversed(dimensions[keeps_first:]):
         while sums.shape[-2] > 1:
-            sums = _digit_sums(sums, start, limb_table(words, axis, place, worths))
-            worths, place, start = BINARY, place + 1, start // radix(words)
+            sums = _digit_sums(sums, start, _limb_table(words, axis, place, worths))
+            worths, place, start = _BINARY, place + 1, start // _radix(words)
         sums, factor = sums[..., 0, :], factor * multiplier(words, axis, start, place) % PRIME
     for index, limbs in enumerate(sums.astype(np.int64).reshape(-1, 4).tolist(), dimensions[0].start):
         own = multiplier(words, dimensions[0].axis, index) if keeps_first else 1
@@ -128,10 +137,76 @@ def _digit_sums(sums: Floats, start: int, table: Floats) -> Floats:
     *others, length, _ = sums.shape
     halves = np.empty((2, math.prod(others), length, 4))
     low, high, sums = halves[0], halves[1], sums.reshape(-1, length, 4)
-    np.rint(np.multiply(sums, 1 / HALF, out=high), out=high)
-    np.subtract(sums, np.multiply(high, HALF, out=low), out=low)
+    np.rint(np.multiply(sums, 1 / _HALF, out=high), out=high)
+    np.subtract(sums, np.multiply(high, _HALF, out=low), out=low)
     results = []
     for part, _, digits in _groups(start, length, table.shape[1] // 4):
         both = halves[:, :, part].reshape(2, -1, 4 * len(digits)) @ table[:, 4 * digits.start : 4 * digits.stop]
         results.append((both[0] + both[1]).reshape(*others, -1, 4))
     return results[0] if len(results) == 1 else np.concatenate(results, axis=-2)
+
+
+def _random_bytes(name: str, count: int) -> bytes:
+    return hashlib.shake_128(f"streampca checksum 2 {name}".encode()).digest(count)
+
+
+def _random_numbers(name: str, count: int) -> list[int]:
+    return [number % PRIME for number in np.frombuffer(_random_bytes(name, 8 * count), "<u8").tolist()]
+
+
+def _radix(words: int) -> int:
+    """How many values, each of so many 32-bit `words`, go into one exact sum."""
+    return 256 // words
+
+
+@functools.cache
+def complex_limbs(axis: int) -> NDArray[np.complex128]:
+    """(2, 128, 1): the limbs of the lowest digit, as two Gaussian integers for each pair of 32-bit words.
+
+    One complex product does the work of two real ones while it loads the data once.
+    """
+    for attempt in itertools.count():
+        limbs = np.frombuffer(_random_bytes(f"limbs {axis} {attempt}", 1024), "<i2").reshape(2, 256).astype(np.float64)
+        if np.abs(limbs).sum(axis=1).max() <= 2**22:  # so that no sum with 32-bit words goes beyond 2⁵³
+            break
+    return limbs.view(np.complex128)[:, :, None]
+
+
+@functools.cache
+def limb_worths(words: int) -> tuple[int, ...]:
+    """What the real and imaginary parts of the two complex limbs are worth."""
+    if words == 1:  # with a root of -1 here, the changes (0, 0) and (1, 1) of a 2 × 2 square would cancel
+        return tuple(_random_numbers("worths", 4))
+    (second,) = _random_numbers("worths", 1)  # a value is its first word plus its second times the root
+    return 1, _ROOT, second, second * _ROOT % PRIME
+
+
+@functools.cache
+def _digit_multipliers(words: int, axis: int, place: int) -> list[int]:
+    if place:  # leading zeros count for nothing
+        return [1, *_random_numbers(f"digits {axis} {place}", _radix(words) - 1)]
+    limbs = complex_limbs(axis)[:, :, 0].T
+    if words == 1:  # a value at an odd index is the imaginary part of its pair
+        limbs = np.stack([limbs, 1j * limbs], axis=1).reshape(-1, 2)
+    rows = np.ascontiguousarray(limbs).view(np.float64).astype(np.int64).tolist()
+    return [sum(limb * worth for limb, worth in zip(row, limb_worths(words), strict=True)) % PRIME for row in rows]
+
+
+def multiplier(words: int, axis: int, index: int, place: int = 0) -> int:
+    """The multiplier of an index, or of what is left of one without its `place` lowest digits."""
+    product = 1
+    while index or not place:
+        index, digit = divmod(index, _radix(words))
+        product, place = product * _digit_multipliers(words, axis, place)[digit] % PRIME, place + 1
+    return product
+
+
+@functools.cache
+def _limb_table(words: int, axis: int, place: int, worths: tuple[int, ...]) -> Floats:
+    """(2, 4 × radix, 4): takes the low and high halves of limbs with `worths`, times a digit's number, to `_BINARY`."""
+    numbers = _digit_multipliers(words, axis, place)
+    products = [
+        (half * number * worth + _BIAS) % PRIME for half in (1, _HALF) for number in numbers for worth in worths
+    ]
+    table: Floats = np.array(products, "<u8").view("<u2").reshape(2, -1, 4) - 2.0**15
+    return table
