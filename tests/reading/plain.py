@@ -8,7 +8,7 @@ import zarr
 
 
 def along_time(values, kept, *, missing=None, detrend=0, confounds=None, normalize=None, period=None, bin=None, **_):
-    """The steps, for `values` with time last. Only the `kept` time points count."""
+    """Apply the steps along time to `values`, whose last axis is time. Only the `kept` time points count."""
     series = values[..., kept].reshape(-1, kept.sum()).astype(float)
     present = ~np.isnan(series)
     mean = np.where(present, series, 0).sum(axis=1, keepdims=True) / np.maximum(present.sum(axis=1, keepdims=True), 1)
@@ -32,7 +32,7 @@ def along_time(values, kept, *, missing=None, detrend=0, confounds=None, normali
 
 
 def write(path, values, chunks, written=None, axis=0):
-    """As the extension says. Of HDF5 and Zarr, only the positions along `axis` that are `written` are stored."""
+    """Save in the format of the extension. In HDF5 and Zarr, only the `written` positions along `axis` are stored."""
     if path.suffix == ".npy":
         np.save(path, values)
         return path
@@ -70,10 +70,10 @@ class Case:
     finished: list = field(default_factory=list)
     """Each run after all the options, NaN where it is masked or left out."""
     weights: np.ndarray | None = None
-    """Of the features, with all the axes."""
+    """The feature weights, with all the axes of a run."""
 
     def join(self, arrays, axis):
-        """As several inputs are: along time (`axis`) where that is a sample axis, or else under a new first axis."""
+        """Join arrays as inputs are joined: along time (`axis`) if that is a sample axis, or else under a new one."""
         if len(arrays) == 1:
             return arrays[0]
         return np.concatenate(arrays, axis) if self.time in self.samples else np.stack(arrays)
@@ -82,7 +82,7 @@ class Case:
         return self.join(arrays, self.samples.index(self.time) if self.time in self.samples else None)
 
     def table(self, run):
-        """(*sample_shape, all features)"""
+        """Return a run as (*sample_shape, all features)."""
         moved = self.finished[run].transpose(*self.samples, *self.features)
         return moved.reshape(*moved.shape[: len(self.samples)], -1)
 

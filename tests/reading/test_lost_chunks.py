@@ -28,7 +28,7 @@ def in_own_folder(tmp_path, monkeypatch):
 
 
 def write(kind, values, chunks=(4, 8, 8), fill=0, name="a"):
-    """As a writer that leaves out each chunk that holds only the fill value."""
+    """Save `values` as a writer does that leaves out each chunk that holds only the fill value."""
     if kind in ("h5", "lzf"):
         with h5py.File(f"{name}.h5", "w") as file:
             compression = "lzf" if kind == "lzf" else None

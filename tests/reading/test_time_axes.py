@@ -19,7 +19,7 @@ def in_own_folder(tmp_path, monkeypatch):
 
 
 def dff(series, dark=0):
-    """Along the last axis."""
+    """Return ΔF/F along the last axis."""
     means = series.mean(axis=-1, keepdims=True)
     return np.where(means > dark, (series - means) / np.where(means > dark, means - dark, 1), 0)
 

@@ -19,7 +19,7 @@ def noise(shape, dtype, rng):
 
 
 def by_definition(values, box):
-    """In Python's integers."""
+    """Compute the checksum from its definition, in Python's integers."""
     words = 2 if values.itemsize == 8 else 1
     total = values.view(f"i{min(4, values.itemsize)}").astype(object)
     if words == 2:

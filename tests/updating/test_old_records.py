@@ -36,7 +36,7 @@ def old_hashes(view):
 
 
 def fit_old(inputs, out="m.zarr", copies=None, **options):
-    """With the record that format 1 had."""
+    """Fit a model, and give it the record that format 1 would have had."""
     fitted = fitted_of(pca := fit(inputs, out, **options))
     old = [replace(s, hash_version=1, opening=(), **old_hashes(View(open_entry(s), s.picks))) for s in fitted.inputs]
     adopt(pca, fitted.having(inputs=tuple(old), copies=copies or {})).save(out, True)

@@ -19,7 +19,7 @@ MERGED = ("[0-9].zarr", "m.zarr")
 
 
 def staged(lengths, selects=(None,) * 3, blank=0):
-    """Fits each share at one path. The shares, and the rows of them that were fitted."""
+    """Fit each share in turn at one path. Return the shares, and those of their rows that were fitted."""
     shares, rows = [recording(length, seed=seed) for seed, length in enumerate(lengths)], []
     for number, (share, select) in enumerate(zip(shares, selects, strict=True)):
         share[:blank] = 0

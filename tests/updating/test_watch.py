@@ -19,7 +19,7 @@ VALUES = recording(100)
 
 
 def watching(*inputs, **options):
-    """A function that looks some times, and returns how many samples that added."""
+    """Start a watch. Return a function that takes some looks, and returns how many samples they added."""
     looks = streampca.watch("m.zarr", *inputs, every=1e-6, **options)
     return lambda times=2: sum(next(looks).new_samples for _ in range(times))
 

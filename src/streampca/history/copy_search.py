@@ -1,4 +1,8 @@
-"""Finding the entries that an array holds, at a cost that does not grow with their number."""
+"""Finding copies among thousands of files without comparing them in pairs.
+
+`EntryIndex` finds the recorded entries that an array holds, at a cost that does not grow with their number.
+`find_prefixes` finds the arrays that are the start of others, as a copy is that was made while its original grew.
+"""
 
 import bisect
 import math
@@ -27,10 +31,11 @@ from streampca.model.input_record import HASH_VERSION
 T = TypeVar("T")
 
 _FIRST_VALUES = 1 << 14
+"""The first stretch of time that `find_prefixes` compares has about this many values."""
 
 
 def with_length(entry: InputRecord, count: int) -> Picks:
-    """The entry's selection, cut or continued to `count` time points."""
+    """Return the entry's selection, cut or continued to `count` time points."""
     if entry.time is None:
         return entry.picks
     points = as_range(entry.picks[entry.time])
@@ -38,7 +43,7 @@ def with_length(entry: InputRecord, count: int) -> Picks:
 
 
 def count_within(entry: InputRecord, length: int) -> int:
-    """How many of the first `length` time points the entry's selection takes, if it is continued."""
+    """Count how many of the first `length` time points the entry's selection would take if it went on."""
     if entry.time is None:
         return 1
     points = as_range(entry.picks[entry.time])
@@ -46,7 +51,10 @@ def count_within(entry: InputRecord, length: int) -> int:
 
 
 class EntryFamily(Generic[T]):
-    """Entries that differ only in their length and their values, each with an item to be found by it."""
+    """The entries of an `EntryIndex` that differ only in their length and their values.
+
+    One read of an array gives its checksum at each of their lengths, and so compares it with them all.
+    """
 
     def __init__(self, example: InputRecord) -> None:
         self.example = example
@@ -54,26 +62,30 @@ class EntryFamily(Generic[T]):
         self._counts: list[int] = []
         self._by_total: dict[tuple[int, int], list[T]] = {}
         self._shortest: dict[Shape, InputRecord] = {}
-        """For each shape of the sampled blocks."""
-        self._by_first: defaultdict[tuple[Shape, int], set[int]] = defaultdict(set)
-        self._samples: defaultdict[int, set[tuple[int, ...]]] = defaultdict(set)
+        """The shortest member for each shape of the sampled blocks."""
+        self._counts_by_first_block: defaultdict[tuple[Shape, int], set[int]] = defaultdict(set)
+        self._samples_by_count: defaultdict[int, set[tuple[int, ...]]] = defaultdict(set)
         self._all_sampled = True
 
     def add(self, entry: InputRecord, item: T) -> None:
         count, shape = time_count(entry.picks, entry.time), sample_shape(entry.picks)
-        if count not in self._samples:
+        if count not in self._samples_by_count:
             bisect.insort(self._counts, count)
         self.members.append((entry, item))
         self._by_total.setdefault((count, entry.total), []).append(item)
-        self._samples[count].add(entry.samples)
+        self._samples_by_count[count].add(entry.samples)
         if shape not in self._shortest or entry.end < self._shortest[shape].end:
             self._shortest[shape] = entry
         if entry.samples:
-            self._by_first[shape, entry.samples[0]].add(count)
+            self._counts_by_first_block[shape, entry.samples[0]].add(count)
         else:
             self._all_sampled = False
 
     def held_by(self, array: Array, recognizer: Recognizer, known: Mapping[int, int]) -> Iterator[T]:
+        """Yield the items of the members whose checksums `array` has.
+
+        `known` maps numbers of time points to the checksums that `array` is known to have, which need no read.
+        """
         time, version, most = self.example.time, self.example.hash_version, max_probes(array)
         room = count_within(self.example, array.header.shape[time or 0])
         counts = self._counts[: bisect.bisect(self._counts, room)]
@@ -91,18 +103,19 @@ class EntryFamily(Generic[T]):
             yield from self._by_total.get(key, ())
 
     def _starting_alike(self, array: Array, counts: list[int], recognizer: Recognizer) -> list[int]:
-        """Those of the lengths at which a member has the array's first block, unless that takes many reads to tell."""
+        """Keep the lengths at which a member has the array's first block, unless that takes many reads to tell."""
         if len(self._shortest) > max_probes(array):
             return counts
         alike: set[int] = set()
         for shape, entry in self._shortest.items():
             if fits_in(entry, array):
                 first = recognizer.block_hash(array, entry.picks, 0, entry.hash_version)
-                alike |= self._by_first.get((shape, first), set())
+                alike |= self._counts_by_first_block.get((shape, first), set())
         return sorted(alike.intersection(counts))
 
     def _sampled_alike(self, array: Array, count: int, recognizer: Recognizer) -> bool:
-        picks, known = with_length(self.example, count), self._samples[count]
+        """Tell whether a member with `count` time points may have the same sampled blocks as `array`."""
+        picks, known = with_length(self.example, count), self._samples_by_count[count]
         return () in known or recognizer.block_hashes(array, picks, self.example.hash_version) in known
 
 
@@ -117,6 +130,8 @@ def _family_key(entry: InputRecord) -> object:
 
 
 class EntryIndex(Generic[T]):
+    """Maps entries to items of the caller's choice, which are looked up by an array that holds the entry."""
+
     def __init__(self, recognizer: Recognizer) -> None:
         self._recognizer = recognizer
         self.families: dict[object, EntryFamily[T]] = {}
@@ -127,7 +142,7 @@ class EntryIndex(Generic[T]):
         self.families[key].add(entry, item)
 
     def held_by(self, array: Array, known: Sequence[InputRecord] = ()) -> Iterator[T]:
-        """The items of the entries whose checksums `array` has. It is not read for those it is `known` to hold."""
+        """Yield the items of the entries whose checksums `array` has. Those it is `known` to hold need no read."""
         totals: defaultdict[object, dict[int, int]] = defaultdict(dict)
         for entry in known:
             totals[_family_key(entry)][time_count(entry.picks, entry.time)] = entry.total
@@ -138,15 +153,18 @@ class EntryIndex(Generic[T]):
 
 @dataclass(eq=False)
 class PrefixCandidate:
-    """A selection of an array, and what `find_prefixes` found out about it."""
+    """A selection of an array, and what `find_prefixes` has found out about it."""
 
     array: Array
     picks: Picks
     time: int | None
     is_prefix: bool = True
-    """Whether it is to be looked for at the start of the others."""
+    """Whether to look for this candidate at the start of the others."""
     prefixes: list["PrefixCandidate"] = field(default_factory=list)
-    """Those that it starts with, shortest first. One stands for all that are equal, perhaps this one itself."""
+    """The candidates that this one starts with, shortest first.
+
+    Of equal candidates only one is listed, which may be this one itself.
+    """
     error: DataError | None = None
 
     @property
@@ -154,12 +172,17 @@ class PrefixCandidate:
         return time_count(self.picks, self.time)
 
     def stretch(self, start: int, stop: int) -> Picks:
+        """Return the selection of this candidate's time points from `start` to `stop`."""
         time = self.time
         return self.picks if time is None else along(self.picks, time, as_range(self.picks[time])[start:stop])
 
 
 def find_prefixes(candidates: Iterable[PrefixCandidate], recognizer: Recognizer) -> None:
-    """Fill in the `prefixes` of the candidates, and the `error` of those that cannot be read."""
+    """Fill in the `prefixes` of the candidates, and the `error` of those that cannot be read.
+
+    They are sorted into groups by the checksums of ever longer stretches of time. One that is alone in its group is
+    read no further, so each is read at most once, and most only for their first few values.
+    """
 
     def kind(each: PrefixCandidate) -> object:
         header = each.array.header
@@ -181,7 +204,7 @@ def find_prefixes(candidates: Iterable[PrefixCandidate], recognizer: Recognizer)
 def _groups(
     candidates: Iterable[PrefixCandidate], key: Callable[[PrefixCandidate], object]
 ) -> list[list[PrefixCandidate]]:
-    """Only those in which one could be the start of another."""
+    """Group the candidates by `key`, and keep the groups in which one could be the start of another."""
     groups = defaultdict(list)
     for each in candidates:
         try:
@@ -194,7 +217,10 @@ def _groups(
 def _compare_stretch(
     group: list[PrefixCandidate], start: int, stop: int, recognizer: Recognizer
 ) -> list[list[PrefixCandidate]]:
-    """Of candidates that are equal before `start`, note those that end by `stop`. The groups that go on beyond it."""
+    """Compare the time points from `start` to `stop` of candidates that are equal before `start`.
+
+    Those that end by `stop` are noted as prefixes. The result is the groups that are still equal and go on beyond it.
+    """
     ends = sorted({stop, *(each.count for each in group if each.is_prefix and each.count < stop)})
     ended: dict[tuple[int, int], PrefixCandidate] = {}
     at_stop: dict[PrefixCandidate, int] = {}
@@ -214,6 +240,7 @@ def _compare_stretch(
 
 
 def _totals(each: PrefixCandidate, start: int, ends: list[int], recognizer: Recognizer) -> list[int]:
+    """Return the checksums of the candidate's time points from `start` to each of the `ends`."""
     if each.time is None:
         return [recognizer.checksum(each.array, each.picks)]
     view = View(each.array, each.stretch(start, ends[-1]))
@@ -226,7 +253,10 @@ def originals_of_short_copies(
     opened: Callable[[T], Array | None],
     recognizer: Recognizer,
 ) -> dict[Array, list[T]]:
-    """For arrays with so many written time points: the items of the members whose `opened` files start with them."""
+    """Find, for each array, the items of the family's longer members whose files start with that array.
+
+    `arrays` pairs each array with its number of written time points, and `opened` opens the file of an item.
+    """
     example, longest = family.example, max(time_count(each.picks, each.time) for each, _ in family.members)
     counts = [(array, count_within(example, length)) for array, length in arrays]
     short = [
@@ -256,7 +286,7 @@ def originals_of_short_copies(
 def _worth_opening(
     family: EntryFamily[T], short: Sequence[PrefixCandidate], recognizer: Recognizer
 ) -> list[tuple[InputRecord, T]]:
-    """The members that are longer than one of `short`, and whose first block does not rule it out."""
+    """List the members that are longer than one of `short`, and whose first block does not rule that one out."""
     shapes = {sample_shape(entry.picks) for entry, _ in family.members}
     by_shape: dict[object, int] = {}
     by_block: dict[object, int] = {}

@@ -10,12 +10,15 @@ from streampca.model import Picks
 
 
 def along(picks: Picks, axis: int, part: range) -> Picks:
-    """`picks`, with `part` along `axis`."""
+    """Return the selection `picks` with its indices along `axis` replaced by `part`."""
     return (*picks[:axis], part, *picks[axis + 1 :])
 
 
 def part_before(picks: Picks, axis: int | None, end: int) -> Picks | None:
-    """The part of `picks` before the index `end` along `axis`, if it has one. Without an axis, all of it."""
+    """Return the part of `picks` before the index `end` along `axis`, or None if it is empty.
+
+    Without an axis, that is all of `picks`.
+    """
     if axis is None:
         return picks
     points = as_range(picks[axis])
@@ -24,7 +27,7 @@ def part_before(picks: Picks, axis: int | None, end: int) -> Picks | None:
 
 
 def shared_count(first: Picks, second: Picks) -> int:
-    """How many values are in both."""
+    """Count the values that two selections of one array have in common."""
 
     def common(a: range, b: range) -> int:
         inside = a[bisect.bisect_left(a, b.start) : bisect.bisect_left(a, b.stop)]
@@ -35,7 +38,10 @@ def shared_count(first: Picks, second: Picks) -> int:
 
 
 def uncovered(picks: Picks, taken: Iterable[Picks], axis: int) -> list[Picks] | None:
-    """What is left of `picks` without those `taken`, in stretches along `axis`. None if it has no such shape."""
+    """Return what `picks` holds beyond the selections `taken`, as stretches along `axis`.
+
+    The result is None if what is left cannot be written as such stretches.
+    """
     shares = {other: count for other in taken if (count := shared_count(picks, other))}
     if not shares:
         return [picks]
@@ -55,16 +61,17 @@ def uncovered(picks: Picks, taken: Iterable[Picks], axis: int) -> list[Picks] | 
 
 
 def selected_shape(picks: Picks) -> Shape:
+    """Return the shape of a selection. An axis that is picked by a single number is dropped."""
     return tuple(len(pick) for pick in picks if isinstance(pick, range))
 
 
 def time_count(picks: Picks, time: int | None) -> int:
-    """An array without time counts as one time point."""
+    """Count the time points in a selection. An array without time counts as one time point."""
     return 1 if time is None else len(as_range(picks[time]))
 
 
 def picks_without_length(picks: Picks, time: int | None) -> object:
-    """The same for selections of which one is the start of the other."""
+    """Return a key that is equal for two selections if one is the start of the other along time."""
     if time is None:
         return picks
     points = as_range(picks[time])

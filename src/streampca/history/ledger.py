@@ -1,4 +1,4 @@
-"""A model's record while files are compared with it. It is kept current: files get touched, copied and moved."""
+"""The record of inputs during an update, kept current as files turn out to have been touched, copied or moved."""
 
 import functools
 import logging
@@ -25,14 +25,13 @@ from streampca.model import FittedModel, InputRecord, Picks
 from streampca.model.input_record import HASH_VERSION
 
 _SAMPLED_ENTRIES = 8
-"""Of a file that has grown in more steps than this, only so many are sampled, so that watching does not slow down."""
-
-
+"""At most about this many entries of a growing file are sampled, so that a long watch does not slow down."""
 _CONFIRMED = f" hash {HASH_VERSION}"
-"""Ends the state of a copy that the present checksum has found."""
+"""Ends the noted state of a copy that was found by the present checksum, and not by the weak one of format 1."""
 
 
 def _copy_note(array: Array, stamp: str | None, select: str | None) -> tuple[str, str]:
+    """Return the key under which a model notes that `array` is a copy, and the state of its file."""
     header = array.header
     return f"{header.location} {header.dataset} {select}", f"{stamp} {header.shape}"
 
@@ -42,20 +41,27 @@ def _place(entry: InputRecord) -> object:
 
 
 class Ledger:
-    """Entries are known by their numbers in `inputs`. A chain lists those of one array, in order of time."""
+    """A changeable copy of a model's record, with which an update compares its inputs.
+
+    An entry is known by its number in `inputs`. A chain lists the numbers of the entries that came from one array, in
+    order of time: a file that grew between updates has several. A stamp is a string that changes whenever a file is
+    written.
+    """
 
     def __init__(self, fitted: FittedModel | None, engine: Engine, watch: Watch | None) -> None:
         self.inputs = list(fitted.inputs if fitted else ())
         self.copies = dict(fitted.copies if fitted else {})
+        """The files that were skipped as copies: by `_copy_note`'s key, their state then and their original."""
         self.recognizer, self.watch = Recognizer(engine), watch
         self.at_reused_paths = entries_at_reused_paths(self.inputs)
-        """The entries from paths at which there was more than one array."""
+        """The numbers of the entries whose path has held more than one array."""
         self._by_place: defaultdict[object, list[int]] = defaultdict(list)
         for number, entry in enumerate(self.inputs):
             if entry.location:
                 self._by_place[_place(entry)].append(number)
         self._chains = [chain for numbers in self._by_place.values() for chain in self._as_chains(numbers)]
-        self._longer: defaultdict[Array, list[list[list[int]]]] = defaultdict(list)
+        self._longer_originals: defaultdict[Array, list[list[list[int]]]] = defaultdict(list)
+        """For an array that is a copy cut short, the chains that start with it, in one list for each `EntryFamily`."""
 
     def _as_chains(self, numbers: list[int]) -> list[list[int]]:
         if self.at_reused_paths.isdisjoint(numbers):
@@ -70,7 +76,7 @@ class Ledger:
 
     @functools.cached_property
     def _index(self) -> EntryIndex[list[int]]:
-        """Of arrays with equal values one is enough, if possible one that is still there."""
+        """The chains, indexed by their first entries. Of equal ones it has one, if possible one that is not lost."""
 
         def content(number: int) -> object:
             each = self.inputs[number]
@@ -83,7 +89,7 @@ class Ledger:
 
     @functools.cached_property
     def _lost(self) -> set[int]:
-        """The entries whose files are gone, or have given way to other data that the model has."""
+        """The numbers of the entries whose files are gone, or have given way to other data that the model has."""
 
         def is_lost(number: int) -> bool:
             entry = self.inputs[number]
@@ -103,25 +109,26 @@ class Ledger:
         return self._indexed([chain for chain in self._chains if not self._lost.isdisjoint(chain)])
 
     def noted_in(self, fitted: FittedModel) -> FittedModel:
-        """The same object if there was nothing to note."""
+        """Return the model with this record in place of its own, or the same object if nothing has changed."""
         if self.inputs == list(fitted.inputs) and self.copies == fitted.copies:
             return fitted
         return fitted.having(inputs=tuple(self.inputs), copies=self.copies)
 
     def tell(self, message: str) -> None:
+        """Log a warning. A watch logs each one only once."""
         (self.watch.tell if self.watch else logging.getLogger("streampca").warning)(message)
 
     def tell_copy(self, name: str, original: str) -> None:
         self.tell(f"{name} holds a copy of {original}: skipped")
 
     def note_copy(self, array: Array, stamp: str | None, select: str | None, original: str) -> None:
-        """So that it is not read again while it stays as it is."""
+        """Remember that `array` is a copy of `original`, so that it is not read again until it changes."""
         if stamp:
             key, state = _copy_note(array, stamp, select)
             self.copies[key] = (state + _CONFIRMED, original)
 
     def original_of(self, array: Array, stamp: str | None, select: str | None) -> str | None:
-        """What `array` was found to be a copy of, if it is still as it was then."""
+        """Return the path that `array` was found to be a copy of, if `array` has not changed since."""
         key, state = _copy_note(array, stamp, select)
         state_then, original = self.copies.get(key, (None, ""))
         if state_then == state and not is_gone(original):  # found by the weak checksum: to be compared again
@@ -130,7 +137,10 @@ class Ledger:
         return original if state_then in (state, state + _CONFIRMED) else None
 
     def match_dtype(self, array: Array) -> Array:
-        """Integers are read as floats once they have a gap. Bring `array` or its record to floats, if the other is."""
+        """Bring `array` or its entries to floats if the other is floats, and return the array.
+
+        An integer variable is read as floats once it has a gap, so its dtype can change as it grows.
+        """
         numbers = self._by_place.get((array.header.location, array.header.dataset), [])
         for number in numbers:
             if (floats := array.as_type(self.inputs[number].dtype)).header.dtype.kind == "f":
@@ -143,7 +153,7 @@ class Ledger:
         return array
 
     def own_entries(self, array: Array, stamp: str | None) -> list[int]:
-        """The numbers of the entries that came from this very array."""
+        """Return the numbers of the entries that came from this very array. Raise if it can no longer hold them."""
         own = self._by_place.get((parts_of(array) or array.header.location, array.header.dataset), [])
         if not self.at_reused_paths.isdisjoint(own):
             return self.entries_still_in(own, array, stamp)
@@ -152,9 +162,10 @@ class Ledger:
         return list(own)
 
     def entries_still_in(self, numbers: Sequence[int], array: Array, stamp: str | None) -> list[int]:
-        """Those of the entries from a contested path that `array`, which is there now, holds.
+        """Return those of a reused path's entries that `array`, which is at that path now, holds.
 
-        If it holds none it is one more array at that path, unless it starts like one of them.
+        If it holds none, it is one more array at that path. But if it also starts like one of them, it is refused as
+        rewritten.
         """
         held = [number for number in numbers if self._is_still_in(self.inputs[number], array, stamp)]
         if not held and any(self._starts_like(self.inputs[number], array) for number in numbers):
@@ -174,7 +185,10 @@ class Ledger:
         return any(opening) and not openings_differ(opening, entry.opening)
 
     def verify(self, numbers: Sequence[int], array: Array, stamp: str | None, *, thoroughly: bool) -> None:
-        """Refuse an array that has been touched and no longer holds these entries."""
+        """Raise if `array` has been written to and no longer holds these entries; otherwise note its new stamp.
+
+        With `thoroughly` every value is compared, if the array has a stamp. Otherwise only sampled blocks are.
+        """
         touched = [number for number in numbers if stamp is None or stamp != self.inputs[number].stamp]
         if thoroughly and stamp:
             intact = all(self.recognizer.holds(self.inputs[number], array) for number in touched)
@@ -188,34 +202,40 @@ class Ledger:
             self.inputs[number] = replace(entry, stamp=stamp)
 
     def find_longer_originals(self, arrays: Sequence[tuple[Array, int]]) -> None:
-        """Prepare `entries_copied_in` for arrays with so many written time points, which may be copies cut short."""
+        """Find the recorded arrays of which these are copies cut short, for `entries_copied_in` to use.
+
+        Each array comes with its number of written time points.
+        """
         for family in self._index.families.values():
             alike = [(array, length) for array, length in arrays if is_same_kind(family.example, array)]
             for array, longer in originals_of_short_copies(
                 family, alike, self._original_of_chain, self.recognizer
             ).items():
-                self._longer[array].append(longer)
+                self._longer_originals[array].append(longer)
 
     def _original_of_chain(self, chain: list[int]) -> Array | None:
-        """Where it is now, which may not be where it was when it was indexed."""
+        """Open the chain's array where it is now, which may not be where it was when it was indexed."""
         return self.recognizer.original(self.inputs[chain[0]])
 
     def chains_in(self, array: Array) -> Iterator[list[int]]:
-        """Those whose first entries have checksums that `array` has too."""
+        """Yield the chains whose first entries have checksums that `array` has too."""
         return self._index.held_by(array)
 
     def entries_copied_in(self, array: Array, length: int, own: Sequence[int]) -> Iterator[tuple[int, Picks]]:
-        """The entries, besides its `own`, that `array` holds too, each with the part of it that is held.
+        """Yield the number of each entry, besides its `own`, that `array` holds, with the part that it holds.
 
         Only the first `length` time points of `array` are known to have been written.
         """
         skipped = set(own)
         for chain in self._index.held_by(array, known=[self.inputs[number] for number in own]):
-            yield from self._held(chain, array, length, skipped)
-        for longer in self._longer.get(array, ()):  # they all start with the same values, so one is enough
-            yield from next(filter(None, (list(self._held(each, array, length, skipped)) for each in longer)), ())
+            yield from self._parts_held(chain, array, length, skipped)
+        for longer in self._longer_originals.get(array, ()):  # they all start with the same values, so one is enough
+            yield from next(filter(None, (list(self._parts_held(each, array, length, skipped)) for each in longer)), ())
 
-    def _held(self, chain: list[int], array: Array, length: int, skipped: set[int]) -> Iterator[tuple[int, Picks]]:
+    def _parts_held(
+        self, chain: list[int], array: Array, length: int, skipped: set[int]
+    ) -> Iterator[tuple[int, Picks]]:
+        """Yield a chain's entries, each with the part that `array` holds, up to the first that it lacks."""
         for number in (number for number in chain if number not in skipped):
             entry = self.inputs[number]
             part = (
@@ -226,20 +246,20 @@ class Ledger:
             yield number, part
 
     def is_copy(self, number: int, array: Array) -> bool:
-        """Whether `array` holds all of an entry. An old entry gets the present hashes if they were taken for this."""
+        """Tell whether `array` holds all of an entry. If it does, an entry with old hashes gets the present ones."""
         entry, recognizer = self.inputs[number], self.recognizer
         if entry.hash_version != HASH_VERSION and recognizer.holds(entry, array):
             self.inputs[number] = entry = recognizer.upgraded(entry, recognizer.intact_original(entry) or array)
         return recognizer.holds(entry, array)
 
     def follow_moves(self, array: Array, stamp: str | None) -> None:
-        """The record follows those of its files that are gone, and that `array` holds."""
+        """Find the entries whose files are gone and whose values `array` holds, and point them at `array`."""
         for chain in self._lost_index.held_by(array):
             if not self._lost.isdisjoint(chain):
-                self.follow([number for number, _ in self._held(chain, array, 0, set())], array, stamp)
+                self.follow([number for number, _ in self._parts_held(chain, array, 0, set())], array, stamp)
 
     def follow_frames(self, copies: Mapping[str, str]) -> None:
-        """Frames that are gone live on in their `copies`."""
+        """Replace each recorded frame that is gone by its copy. `copies` maps the old paths to the new."""
         for number, entry in enumerate(self.inputs):
             frames = tuple(copies[f] if f in copies and is_gone(f) else f for f in entry.frames)
             if frames != entry.frames:
@@ -248,7 +268,7 @@ class Ledger:
                 self._by_place[_place(self.inputs[number])].append(number)
 
     def follow(self, numbers: Sequence[int], array: Array, stamp: str | None, frames: tuple[str, ...] = ()) -> None:
-        """Those of the entries whose files are gone have moved to `array`, which holds them."""
+        """Point those of these entries whose files are gone at `array`, which is known to hold them."""
         header = array.header
         for number in filter(self._lost.__contains__, numbers):
             self._by_place[_place(self.inputs[number])].remove(number)

@@ -1,4 +1,4 @@
-"""Which parts of some files a model has yet to take in."""
+"""Finding the parts of some input files that a model has yet to take in."""
 
 import functools
 import itertools
@@ -27,13 +27,16 @@ from streampca.model import InputRecord, Picks
 
 @dataclass(frozen=True, eq=False)
 class _InputFile:
+    """One array that was given to an update, as it was when the update looked at it."""
+
     array: Array
     stamp: str | None
     still: bool
+    """Whether the file counts as finished: there is no watch, or it has not changed since the last look."""
     picks: Picks
-    """What is selected of it."""
+    """The part of the array that `select` chooses."""
     time: int | None
-    """Counted among all its axes."""
+    """The time axis, counted among all the axes of the file."""
     time_is_sample: bool
 
     @classmethod
@@ -48,6 +51,7 @@ class _InputFile:
         return self.array.header.name
 
     def parts_not_in(self, taken: Sequence[Picks]) -> list[Picks]:
+        """Return the stretches of this file's selection that lie outside the selections `taken`."""
         if (left := uncovered(self.picks, taken, self.time or 0)) is None:
             raise RecordError(
                 f"the model has a part of this selection of {self.name} already: select the same, or what it lacks"
@@ -56,7 +60,11 @@ class _InputFile:
 
 
 def new_runs(source: Source, record: Ledger) -> list[Run]:
-    """What `source` holds that is not in the record, is not there twice, and is not still being written."""
+    """Return a run for each part of `source` that is not in the record, not a copy, and not still being written.
+
+    This goes over the files in rounds: it checks each against the record, finds how much of each is ready, finds the
+    copies among them, and then takes what is left.
+    """
     source = as_recorded(source, record)
     finder, watch, files = _NewRunFinder(source, record), record.watch, []
     for array in source.arrays:
@@ -83,16 +91,19 @@ def new_runs(source: Source, record: Ledger) -> list[Run]:
 
 
 class _NewRunFinder:
+    """Holds what `new_runs` learns about the files from one round to the next, and collects the new `runs`."""
+
     def __init__(self, source: Source, record: Ledger) -> None:
         self.runs: list[Run] = []
         self._source, self._record = source, record
         self._candidates: dict[_InputFile, PrefixCandidate] = {}
         self._taken_whole: dict[PrefixCandidate, _InputFile] = {}
+        """For a candidate, a file with the same values that has been taken."""
         self._taken_start: dict[PrefixCandidate, _InputFile] = {}
-        """For the values that a candidate stands for, an arrival that was taken and is them, or starts with them."""
+        """For a candidate, a file that starts with its values and has been taken."""
 
     def may_have_more(self, file: _InputFile) -> bool:
-        """Also checks the file against the record, and brings that up to date."""
+        """Tell whether the file may hold new data. This also checks it against the record, and follows moves."""
         record, array = self._record, file.array
         own = record.own_entries(array, file.stamp)
         has_more = bool(file.parts_not_in([record.inputs[number].picks for number in own]))
@@ -115,7 +126,7 @@ class _NewRunFinder:
         find_prefixes(self._candidates.values(), self._record.recognizer)
 
     def take(self, file: _InputFile, length: int) -> None:
-        """Add a run for each stretch of time that is ready, and is neither in the record nor in another arrival."""
+        """Add a run for each stretch of time that is ready, and is neither in the record nor in an earlier file."""
         source, record = self._source, self._record
         own = record.own_entries(file.array, file.stamp)
         taken = [record.inputs[number] for number in own]
@@ -150,7 +161,7 @@ class _NewRunFinder:
                     self._taken_whole.setdefault(prefix, file)
 
     def ready_length(self, file: _InputFile) -> int:
-        """In time points. A file without time counts as one."""
+        """Count the file's time points that have been written. A file without time counts as one."""
         if file.time is None:
             return int(file.still)
         # A new file that has all its chunks is taken as `fit` would take it, blank time points included.
@@ -166,7 +177,7 @@ class _NewRunFinder:
         )
 
     def _without_shared_start(self, file: _InputFile, ready: list[Picks], originals: list[str]) -> list[Picks]:
-        """`ready`, less the start that the file shares with an earlier arrival, which is added to `originals`."""
+        """Remove from `ready` the start that the file shares with an earlier input, and add that one to `originals`."""
         candidate = self._candidates[file]
         if candidate.error:
             raise candidate.error
@@ -179,7 +190,10 @@ class _NewRunFinder:
 
 
 def as_recorded(source: Source, record: Ledger) -> Source:
-    """`source`, such that each file that the model has is in the array in which the model took it."""
+    """Regroup the files of `source` into the same arrays in which the model took them.
+
+    An image or an acquisition may span several files, and which arrays those make depends on which files are named.
+    """
     if not any(isinstance(array, Paged) and (array.parts or array.image_files) for array in source.arrays):
         return source
     regrouper, arrays = _Regrouper(source, record), dict[object, Array]()
@@ -194,10 +208,13 @@ def as_recorded(source: Source, record: Ledger) -> Source:
 
 
 def _region(dataset: str | None) -> str:
+    """Return the name of a dataset without the mark that says that it continues an earlier file."""
     return (dataset or "").removesuffix(CONTINUED).strip()
 
 
 class _Regrouper:
+    """Opens arrays that span files as the record has them, for `as_recorded`."""
+
     def __init__(self, source: Source, record: Ledger) -> None:
         self._source, self._record = source, record
         self._open = functools.partial(formats.open_paths, raw=source.reading.raw)
@@ -211,6 +228,7 @@ class _Regrouper:
                 self._by_first_name[os.path.basename(entry.location)].append(entry)
 
     def arrays_for(self, array: Array) -> Sequence[Array]:
+        """Return the arrays that take the place of `array`."""
         if formats.is_acquisition(array) and not self._source.stacked:
             return list(self._file_groups(array))
         if isinstance(array, Paged) and array.image_files:
@@ -221,7 +239,7 @@ class _Regrouper:
         return [array]
 
     def _image_as_recorded(self, array: Paged) -> Sequence[Array] | None:
-        """The whole image or its files apart, if the record has it so and `array` is the other."""
+        """Return the whole image, or its files apart, as the record has it. None means that `array` can stay."""
         dataset = array.header.dataset
         entries = {each for file in array.image_files for each in self._by_file.get((file, _region(dataset)), ())}
         if not entries:
@@ -244,7 +262,7 @@ class _Regrouper:
         return None if array.is_piece else self._open(files, dataset=dataset, apart=True)
 
     def _file_groups(self, array: Paged) -> Iterator[Array]:
-        """An acquisition's files in the groups in which the model took them, and those that are new in one more."""
+        """Yield an acquisition's files in the groups in which the model took them, and the new files as a group."""
         region, files, watch = _region(array.header.dataset), list(array.parts), self._record.watch
         refusal = self._growth_error(array)
         has_before = (array.previous_part, region) in self._by_file
@@ -269,7 +287,7 @@ class _Regrouper:
             files, has_before = files[count:], True
 
     def _open_new(self, files: list[str], array: Paged, *, is_continued: bool) -> Sequence[Array]:
-        """With the volume that began in the file before, if the model has that file and it is still there."""
+        """Open new files of an acquisition. If `is_continued`, include the volume that began in the file before."""
         dataset = array.header.dataset
         try:
             if is_continued:
@@ -283,7 +301,7 @@ class _Regrouper:
             return []
 
     def _copy_at(self, files: list[str], array: Paged) -> Paged | None:
-        """The first of `files`, if they look like a group in the record that was copied or moved."""
+        """Open the first few `files` as one array if they look like a recorded group that was copied or moved."""
         for entry in self._by_first_name.get(os.path.basename(files[0]), ()):
             if _region(entry.dataset) == _region(array.header.dataset) and is_same_kind(entry, array):
                 head = files[: len(entry.files)]
@@ -294,7 +312,7 @@ class _Regrouper:
         return None
 
     def _growth_error(self, array: Array) -> RecordError | None:
-        """Why further files cannot be added to `array` as a run of their own, if they cannot."""
+        """Return the error that says why further files of `array` cannot be added as a run, or None if they can."""
         header, reading = array.header, self._source.reading
         view = View(array, picks_of(header, reading.select))
         time_is_sample = resolve_axes(view.header, reading, self._source.model).time_is_sample

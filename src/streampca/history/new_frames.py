@@ -1,4 +1,4 @@
-"""Which files of a stack a model has yet to take in."""
+"""Finding the files of a stack that a model has yet to take in. Each file is one time point, called a frame."""
 
 import itertools
 import os
@@ -25,7 +25,7 @@ _ABSENT = "absent"
 
 
 def new_runs(source: Source, record: Ledger) -> list[Run]:
-    """The frames that are not in the record, as one run."""
+    """Return one run of the frames that are not in the record, not copies, and not still being written, if any."""
     if (
         regrouped := new_data.as_recorded(source, record)
     ) is not source:  # they are files of an image that the model has
@@ -50,7 +50,10 @@ def new_runs(source: Source, record: Ledger) -> list[Run]:
 
 
 def _without_lost_chunks(run: Run, earlier: list[Array], new: list[Array]) -> Run:
-    """A chunk that all the `new` frames lack looks masked, unless they are seen beside `earlier` ones."""
+    """Check the `new` frames for lost chunks, and leave out their time points or raise, as `unwritten` says.
+
+    A chunk that all the new frames lack would look masked, so they are judged beside some `earlier` ones.
+    """
     if run.reading.unwritten == "fill" or run.axes.time != 0:
         return run
     view = View(formats.stack([*earlier, *new]), (range(len(earlier), len(earlier) + len(new)), *run.view.picks[1:]))
@@ -59,7 +62,10 @@ def _without_lost_chunks(run: Run, earlier: list[Array], new: list[Array]) -> Ru
 
 
 def _known_frames(frames: Mapping[str, Array], moving: set[Array], record: Ledger) -> set[str]:
-    """The recorded frames, less those whose paths now hold other data. Checks the recorded stacks among `frames`."""
+    """Return the paths of the recorded frames, but for those that now hold other data.
+
+    This also checks the values of the recorded stacks that lie among `frames`.
+    """
     known: set[str] = set()
     by_frames = defaultdict(list)
     for number, entry in enumerate(record.inputs):
@@ -84,7 +90,7 @@ def _known_frames(frames: Mapping[str, Array], moving: set[Array], record: Ledge
 
 
 def _surviving_frame_count(entry: InputRecord, stack: Array, record: Ledger) -> int:
-    """How many of a stack's last frames are still there, now that a shorter one has been written over it."""
+    """Count the last frames of a recorded stack that are left, now that a shorter stack was written over it."""
     if not fits_in(entry, stack) or any(map(is_url, entry.frames)):
         return 0
     written = os.path.getmtime(entry.frames[0])
@@ -97,7 +103,10 @@ def _surviving_frame_count(entry: InputRecord, stack: Array, record: Ledger) -> 
 
 
 def _without_recorded_stacks(frames: list[Array], record: Ledger) -> list[Array]:
-    """Less the stacks in the record, copied or moved whole. One may start where a folder does, or after another."""
+    """Leave out the recorded stacks that were copied or moved whole.
+
+    Such a stack is looked for where a folder starts, and straight after another that was found.
+    """
     new: list[Array] = []
     position, folder = 0, None
     longest = max((len(entry.frames) for entry in record.inputs), default=0)
@@ -111,7 +120,7 @@ def _without_recorded_stacks(frames: list[Array], record: Ledger) -> list[Array]
 
 
 def _recorded_count(frames: list[Array], record: Ledger) -> int:
-    """How many of the first frames are one stack in the record."""
+    """Return how many of the first `frames` are a copy of one recorded stack, and note that in the record."""
     alike = list(itertools.takewhile(lambda frame: frame.header.dtype == frames[0].header.dtype, frames))
     stacks = {len(each): formats.stack(each) for each in (alike, frames)}  # later frames may widen a stack's dtype
     found = [chain for stack in stacks.values() for chain in record.chains_in(stack)]
@@ -132,7 +141,7 @@ def _recorded_count(frames: list[Array], record: Ledger) -> int:
 
 
 def _without_mirrored_frames(frames: list[Array], known: set[str], source: Source, record: Ledger) -> list[Array]:
-    """Less the frames that equal those of the same name in another folder, as a mirror's do."""
+    """Leave out the frames that equal those of the same names in another folder, as in a backup."""
     new: list[Array] = []
     known_folders = _KnownFolders(known, source, record.recognizer)
     for folder, group in itertools.groupby(frames, _folder):
@@ -148,6 +157,7 @@ def _without_mirrored_frames(frames: list[Array], known: set[str], source: Sourc
 
 
 def _without_known_copies(frames: list[Array], record: Ledger) -> list[Array]:
+    """Leave out the frames that an earlier update found to be copies, if they have not changed since."""
     originals = {frame: record.original_of(frame, frame.stamp(), None) for frame in frames}
     for folders in sorted({(_folder(frame), os.path.dirname(path)) for frame, path in originals.items() if path}):
         record.tell_copy(*folders)
@@ -164,6 +174,7 @@ def _place(frame: Array) -> str:
 
 
 def _check_growth(source: Source, run: Run) -> None:
+    """Raise if the options do not allow `run` to be added to a stack that the model has a part of."""
     if run.reading.per_run or not run.axes.time_is_sample:
         raise cannot_grow(run.header.name, run.axes.time_is_sample)
     if picks_of(formats.stack(source.arrays).header, run.reading.select)[0] != range(len(source.arrays)):
@@ -172,16 +183,20 @@ def _check_growth(source: Source, run: Run) -> None:
 
 @dataclass
 class _FolderGroup:
-    """Folders that agree in the frames that lead here. They are sorted further only when a frame asks for it."""
+    """A node in the tree of `_KnownFolders`: the folders that agree in all the frames that lead to it.
+
+    They are sorted into children only when a new frame is looked up.
+    """
 
     folders: list[str] = field(default_factory=list)
     sorted_so_far: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
+    """For the name of a frame, how many of the `folders` have been sorted by it."""
     children: dict[tuple[str, object], "_FolderGroup"] = field(default_factory=dict)
-    """By the name of a frame and its content."""
+    """The smaller groups, by the name of a frame and its content."""
 
 
 class _KnownFolders:
-    """The known frames, as a tree in which a new folder finds its like without being compared with each."""
+    """The folders of known frames, as a tree in which a new folder finds its equal without meeting each one."""
 
     def __init__(self, known: Iterable[str], source: Source, recognizer: Recognizer) -> None:
         self._reading, self._recognizer = source.reading, recognizer
@@ -198,9 +213,10 @@ class _KnownFolders:
         self._root.folders += sorted(set(map(os.path.dirname, paths)))
 
     def originals_of(self, frames: Sequence[Array]) -> dict[Array, str]:
-        """For one folder's new frames, their namesakes in a folder that agrees in all that both have, from the first.
+        """Map the new frames of one folder to the known files that they are copies of.
 
-        A few equal frames are not enough, nor are blank ones: many recordings start alike.
+        The originals lie in a folder that agrees with this one in all the frames that both have, from the first on. A
+        few equal frames are not enough, nor are blank ones: many recordings start alike.
         """
         names = [os.path.basename(frame.header.location or "") for frame in frames]
         if (folder := self._mirrored(frames, names)) is None:
@@ -209,19 +225,20 @@ class _KnownFolders:
         return {frame: path for frame, path in paths.items() if self._content_at(path) == self._content(frame)}
 
     def _mirrored(self, frames: Sequence[Array], names: Sequence[str]) -> str | None:
-        node, found, telling = self._root, None, False
+        """Walk down the tree, and return the known folder that these frames mirror, if there is one."""
+        node, found, is_distinctive = self._root, None, False
         for frame, name in zip(frames, names, strict=True):
             if name not in self._names:
                 break
             self._sort(node, name)
-            if telling and (shorter := node.children.get((name, _ABSENT))):
+            if is_distinctive and (shorter := node.children.get((name, _ABSENT))):
                 lacking = (folder for folder in shorter.folders if os.path.join(folder, name) not in self._known)
                 found = next(lacking, found)
             content = self._content(frame)
             if (name, content) not in node.children:
                 return found
-            node, telling = node.children[name, content], telling or bool(content[0])
-        return node.folders[0] if telling else None
+            node, is_distinctive = node.children[name, content], is_distinctive or bool(content[0])
+        return node.folders[0] if is_distinctive else None
 
     def _sort(self, node: _FolderGroup, name: str) -> None:
         for folder in node.folders[node.sorted_so_far[name] :]:
@@ -230,6 +247,7 @@ class _KnownFolders:
         node.sorted_so_far[name] = len(node.folders)
 
     def _content_at(self, path: str) -> object:
+        """Return the content of a known frame: `_ABSENT` if there is no such frame, and None if it is unreadable."""
         if path not in self._known:
             return _ABSENT
         try:

@@ -1,4 +1,8 @@
-"""Whether models have data in common, which a merge would count twice."""
+"""Finding data that models have in common, which a merge would count twice.
+
+Batches are compared by their marks. Recorded entries are compared in three ways, the cheapest first: by their
+checksums, by their paths, and by reading the files that are still there.
+"""
 
 import hashlib
 import os
@@ -24,33 +28,39 @@ from streampca.model import FittedModel, InputRecord, Picks
 from streampca.model.input_record import HASH_VERSION
 
 _LONGEST_TABLE = 1 << 16
+"""The most time points for which a file's checksum is kept at every length."""
 _BEYOND_CHANCE = 64
 """Batches of fewer values than this may well be equal in two shares of the data."""
 
 
 def marked(fitted: FittedModel) -> FittedModel:
-    """Batches leave no record, so the first ones leave a mark, which every model that descends from this one keeps."""
+    """Give the model a mark, which is a hash of its first batches, unless it has one or has too few values.
+
+    Batches leave no entry in the record, so the mark stands for them in every model that descends from this one.
+    """
     if fitted.marks or (not fitted.held and fitted.moments.rows * fitted.features.count < _BEYOND_CHANCE):
         return fitted
     return fitted.having(marks=_present_mark(fitted))
 
 
 def _present_mark(fitted: FittedModel) -> tuple[str, ...]:
-    """Equal for models of the same batches. None where the rows are all alike, as blank ones are."""
+    """Return a hash that is equal for models of the same batches, or none if all rows are alike, as blanks are."""
     if fitted.held:
         rows = fitted.held[0][0]
-        parts, telling = [rows[:2]], bool((rows[:2] != rows[0]).any())
+        parts = [rows[:2]]
+        is_distinctive = bool((rows[:2] != rows[0]).any())
     elif fitted.unrecorded and (matrix := fitted.state_matrix) is not None:
         moments = fitted.moments
-        parts, telling = [moments.anchor, moments.offset, moments.squares, matrix[:2]], bool(moments.squares.any())
+        parts = [moments.anchor, moments.offset, moments.squares, matrix[:2]]
+        is_distinctive = bool(moments.squares.any())
     else:
         return ()
     digest = hashlib.sha256(b"".join(np.ascontiguousarray(part).tobytes() for part in parts))
-    return (digest.hexdigest()[:16],) * telling
+    return (digest.hexdigest()[:16],) * is_distinctive
 
 
 class Seen:
-    """The data of the models so far."""
+    """Collects the data of the models in a merge, one model at a time, and refuses any that comes twice."""
 
     def __init__(self, engine: Engine) -> None:
         self._recognizer = Recognizer(engine)
@@ -60,7 +70,7 @@ class Seen:
         self._alike: defaultdict[object, _PartialOverlaps] = defaultdict(lambda: _PartialOverlaps(self._recognizer))
 
     def add(self, fitted: FittedModel, name: str) -> None:
-        """Refuse a model that shares data with an earlier one."""
+        """Add the data of the model called `name`. Raise if an earlier model has some of it."""
         marks = {*fitted.marks, *_present_mark(fitted)}
         shared = next((entry.name for entry in fitted.inputs if self._has_data_of(entry)), None)
         if shared or not self._marks.isdisjoint(marks):
@@ -87,7 +97,7 @@ class Seen:
         return any(self._alike[key].overlap(entry) for key in keys if key in self._alike)
 
     def _differ_after_all(self, first: InputRecord, second: InputRecord) -> bool:
-        """Old checksums, which are weak, may be equal for files that are still there and are not."""
+        """Tell whether two entries with equal checksums hold different values, as the weak old checksum allows."""
         if first.hash_version == HASH_VERSION:
             return False
         if first.samples and second.samples and first.samples != second.samples:
@@ -108,31 +118,31 @@ def _kind_key(entry: InputRecord) -> object:
 
 
 def _start_key(entry: InputRecord) -> object:
-    """The same for a file and its copies, however long they are. None for an array in memory."""
+    """Return a key that a file shares with its copies, however long they are. An array in memory has None."""
     first = entry.opening[:1] or entry.samples[:1]
     return (_kind_key(entry), entry.hash_version, first) if first else None
 
 
 class _PathIndex:
-    """Entries by the paths of their files."""
+    """Finds entries by the paths of their files."""
 
     def __init__(self) -> None:
         self._places: defaultdict[object, set[object]] = defaultdict(set)
-        self._segments: dict[object, dict[object, dict[Picks, list[InputRecord]]]] = {}
-        """By place, by the first hash of the opening, and by selection."""
+        self._entries: dict[object, dict[object, dict[Picks, list[InputRecord]]]] = {}
+        """The entries by place, then by the first hash of their opening, and then by selection."""
 
     def add(self, entry: InputRecord) -> None:
         place, paths = self._place_and_paths(entry)
         for path in paths:
             self._places[path].add(place)
-        by_opening = self._segments.setdefault(place, {})
+        by_opening = self._entries.setdefault(place, {})
         by_opening.setdefault(entry.opening[:1], {}).setdefault(entry.picks, []).append(entry)
 
     def rivals(self, entry: InputRecord) -> Iterator[InputRecord]:
-        """Those that have a path in common with the entry, less the many whose hashes plainly differ from its own."""
+        """Yield the entries that share a path with this one, but for the many whose hashes plainly differ."""
         own, paths = self._place_and_paths(entry)
         for place in {place for path in paths for place in self._places.get(path, ())}:
-            by_opening = self._segments[place]
+            by_opening = self._entries[place]
             for opening in (entry.opening[:1], ()) if place == own and entry.opening else by_opening:
                 for picks, others in by_opening.get(opening, {}).items():
                     if place != own or picks != entry.picks or not entry.total:  # else the checksums tell
@@ -140,7 +150,7 @@ class _PathIndex:
 
     @staticmethod
     def _place_and_paths(entry: InputRecord) -> tuple[object, list[object]]:
-        """A key that entries share if their hashes can be compared, and its paths."""
+        """Return a key that entries share if their hashes can be compared, and the entry's paths."""
         files = _real_files(entry)
         kind = (entry.dtype, shape_without_time(entry.shape, entry.time), entry.reading.raw, entry.hash_version)
         return (files, entry.dataset, kind), [(file, entry.dataset) for file in files]
@@ -151,7 +161,7 @@ def _real_files(entry: InputRecord) -> tuple[str, ...]:
 
 
 def _may_share(first: InputRecord, second: InputRecord, recognizer: Recognizer) -> bool:
-    """For entries with a path in common: whether they overlap there, and nothing shows their data to differ."""
+    """Tell whether two entries with a path in common overlap there, and nothing shows their data to differ."""
     files, others = (first.files, second.files) if first.files == second.files else map(_real_files, (first, second))
     # A stack that has gained frames is still the same array.
     if all(a == b for a, b in zip(files, others, strict=False)) and len(first.picks) == len(second.picks):
@@ -169,7 +179,7 @@ def _frame_kind(entry: InputRecord) -> object:
 
 
 def _has_replaced(first: InputRecord, second: InputRecord, recognizer: Recognizer) -> bool:
-    """Whether the files hold `first` now, and other values where `second` was."""
+    """Tell whether the files hold `first` now, and other values where `second` was."""
     with suppress(DataError):
         return recognizer.is_overwritten(second) and recognizer.intact_original(first) is not None
     return False
@@ -177,13 +187,13 @@ def _has_replaced(first: InputRecord, second: InputRecord, recognizer: Recognize
 
 @dataclass
 class _SelectionHashes:
-    """What the files of the first `done` members hold in one selection."""
+    """The hashes of one selection, taken from the files of the first `done` members of a `_PartialOverlaps`."""
 
     done: int = 0
     by_samples: defaultdict[tuple[int, ...], list[tuple[InputRecord, Array]]] = field(
         default_factory=lambda: defaultdict(list)
     )
-    """Those whose every value has not been needed yet."""
+    """The members that have only been sampled so far, by the hashes of their sampled blocks."""
     by_total: defaultdict[int, list[InputRecord]] = field(default_factory=lambda: defaultdict(list))
 
 
@@ -196,7 +206,11 @@ def _place(entry: InputRecord) -> object:
 
 
 class _PartialOverlaps:
-    """Entries that start alike. Each file is read a few times at most, however many there are."""
+    """Finds overlap among entries that start alike, but have different paths and checksums.
+
+    One may be a copy that was made while its original was growing, or another selection of a copy. Only a file that is
+    still there can show that. Each file is read a few times at most, however many entries there are.
+    """
 
     def __init__(self, recognizer: Recognizer) -> None:
         self._recognizer = recognizer
@@ -216,7 +230,7 @@ class _PartialOverlaps:
             self._index.add(entry, entry)
 
     def overlap(self, entry: InputRecord) -> bool:
-        """Whether the entry's file holds a member in a part that both took, or a member's file holds the entry."""
+        """Tell whether the entry's file holds a member, or a member's file the entry, in a part that both took."""
         if self._selection_keys <= {_selection_key(entry)} or (entry.location and self._places <= {_place(entry)}):
             return False  # their checksums or their selections have told already
         with suppress(DataError):
@@ -226,13 +240,14 @@ class _PartialOverlaps:
         return bool(entry.total) and any(self._confirm_overlap(holder, entry) for holder in self._holders(entry))
 
     def _confirm_overlap(self, holder: InputRecord, held: InputRecord) -> bool:
-        """For an entry whose checksum was found in what is now at the holder's path."""
+        """Check a match of checksums: both entries took a common part, and the holder's file is unchanged."""
         if not shared_count(holder.picks, held.picks) or not (array := self._recognizer.intact_original(holder)):
             return False
         original = self._recognizer.intact_original(held)
         return original is None or self._recognizer.agree(array, original, held.picks)
 
     def _holders(self, entry: InputRecord) -> Iterator[InputRecord]:
+        """Yield the members whose files have the entry's checksum in the entry's selection."""
         hashes, recognizer = self._hashes[_selection_key(entry)], self._recognizer
         for member in self._members[hashes.done :]:
             array = recognizer.original(member) if _selection_key(member) != _selection_key(entry) else None
@@ -247,7 +262,11 @@ class _PartialOverlaps:
         yield from hashes.by_total.get(entry.total, ())
 
     def _hash_member(self, member: InputRecord, array: Array, like: InputRecord, hashes: _SelectionHashes) -> None:
-        """Enter the sampled blocks of `array` as `like` selects it; or, once many were asked for, its checksum."""
+        """Hash a member's `array` as the entry `like` selects it, and put the result in `hashes`.
+
+        At first only blocks are sampled. Once many selections have been asked for, one read gives the checksum at every
+        length.
+        """
         time, version = like.time, like.hash_version
         self._probes[array] += 1
         count = count_within(like, array.header.shape[time or 0])

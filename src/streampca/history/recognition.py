@@ -1,4 +1,9 @@
-"""Knowing data by its values, under any name: by a few sampled blocks first, and then by a checksum of them all."""
+"""Recognising recorded data by its values, under any name.
+
+An entry has three kinds of hash (see `matrix.fingerprint`). The hashes of a few sampled blocks are cheap, and rule out
+most arrays. The checksum of every value decides. The opening, which hashes a file's first time points, tells a file
+that has grown from one that was replaced.
+"""
 
 import functools
 import math
@@ -23,11 +28,11 @@ from streampca.model.input_record import HASH_VERSION
 T = TypeVar("T")
 
 _SHORT_OPENING = 16
-"""Time points. An opening that takes a read of its own is longer only if these are blank."""
+"""Where an opening needs a read of its own, it covers this many time points, or more if they are blank."""
 
 
 def open_entry(entry: InputRecord) -> Array:
-    """What is now at the place that the entry came from."""
+    """Open whatever is now at the place that the entry came from."""
     paths = entry.frames or (entry.location or "",)
 
     def opened(*, apart: bool) -> tuple[Array, ...]:
@@ -44,11 +49,12 @@ def open_entry(entry: InputRecord) -> Array:
 
 @functools.lru_cache(maxsize=4096)
 def shape_without_time(shape: Shape, time: int | None) -> tuple[int | None, ...]:
-    """What stays the same while an array grows."""
+    """Return the shape with None for time, which is what stays the same while an array grows."""
     return tuple(None if axis == time else size for axis, size in enumerate(shape))
 
 
 def is_same_kind(entry: InputRecord, array: Array) -> bool:
+    """Tell whether `array` has the entry's dtype, and its shape apart from the length along time."""
     header, time = array.header, entry.time
     return header.dtype == entry.dtype and shape_without_time(header.shape, time) == shape_without_time(
         entry.shape, time
@@ -56,19 +62,22 @@ def is_same_kind(entry: InputRecord, array: Array) -> bool:
 
 
 def fits_in(entry: InputRecord, array: Array) -> bool:
-    """Whether `array` has the type and the shape to hold the entry, allowing for growth along time."""
+    """Tell whether `array` has the dtype and the shape to hold the entry, allowing for growth along time."""
     time = entry.time
     return is_same_kind(entry, array) and (time is None or entry.end <= array.header.shape[time])
 
 
 @functools.lru_cache(maxsize=4096)
 def sample_shape(picks: Picks) -> Shape:
-    """Of the sampled blocks. Selections that start alike and agree in this have the same first block."""
+    """Return the shape of the blocks that are sampled from a selection.
+
+    Two selections that start alike and agree in this shape have the same first block.
+    """
     return shape_of(sample_boxes(selected_shape(picks))[0])
 
 
 def opening_in(array: Array, entry: InputRecord) -> tuple[int, ...]:
-    """The `opening` that the entry has if it came from `array`. Empty if that part is unreadable."""
+    """Compute the `opening` that the entry has if it came from `array`. It is empty if that part is unreadable."""
     time, length = entry.time, min(entry.end, array.header.shape[entry.time or 0])
     with suppress(DataError):  # it may lie outside the selection
         if entry.opening:
@@ -79,12 +88,15 @@ def opening_in(array: Array, entry: InputRecord) -> tuple[int, ...]:
 
 
 def max_probes(array: Array) -> int:
-    """Up to so many selections of `array` are cheaper to tell by their sampled blocks than by reading it all."""
+    """Return for how many selections of `array` sampling blocks is still cheaper than reading it all once."""
     return max(4, math.prod(array.header.shape) >> 20)
 
 
 class Recognizer:
-    """Compares arrays with the record and with one another. It takes no hash twice, so it serves one job only."""
+    """Compares arrays with entries of the record, and with one another.
+
+    It remembers every hash that it takes, and files may change, so each job needs a new one.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -92,7 +104,7 @@ class Recognizer:
         self._originals: dict[object, Array | None] = {}
 
     def looks_like(self, entry: InputRecord, array: Array) -> bool:
-        """By the sampled blocks alone."""
+        """Tell whether `array` seems to hold the entry, judging by the sampled blocks alone."""
         return (
             bool(entry.samples)  # none are taken of an array in memory
             and fits_in(entry, array)
@@ -103,25 +115,25 @@ class Recognizer:
         )
 
     def holds(self, entry: InputRecord, array: Array) -> bool:
-        """By every value."""
+        """Tell whether `array` holds the entry, judging by every value."""
         alike = self.looks_like(entry, array) if entry.samples else fits_in(entry, array)
         return alike and self.checksum(array, entry.picks, entry.hash_version) == entry.total
 
     def upgraded(self, entry: InputRecord, array: Array) -> InputRecord:
-        """With the present hashes, taken of an array that holds it."""
+        """Return the entry with hashes of the present version, taken from an array that holds it."""
         return entry if entry.hash_version == HASH_VERSION else self.rehashed(entry, array)
 
     def rehashed(self, entry: InputRecord, array: Array) -> InputRecord:
-        """With the type and the present hashes of an array that has its values."""
+        """Return the entry with the dtype and the hashes of `array`, which holds the same values."""
         entry = replace(entry, dtype=array.header.dtype.name)
         samples, total = self.block_hashes(array, entry.picks), self.checksum(array, entry.picks)
         opening = opening_in(array, entry)
         return replace(entry, samples=samples, total=total, opening=opening, hash_version=HASH_VERSION)
 
     def part_in_short_copy(self, entry: InputRecord, array: Array, length: int) -> Picks | None:
-        """The part of the entry within the first `length` time points of `array`, if that is a copy cut short.
+        """Return the part of the entry that `array` holds, if it is a copy that ends after `length` time points.
 
-        The record has no checksum of a part, so only the original can tell.
+        The record has no checksum of a part, so this can be told only while the original file is there.
         """
         time = entry.time
         if time is None or not entry.samples or not is_same_kind(entry, array):
@@ -136,7 +148,7 @@ class Recognizer:
         return None
 
     def original(self, entry: InputRecord) -> Array | None:
-        """What is now at the entry's place, if that opens and could hold it."""
+        """Return the array that is now at the entry's place, if it opens and is large enough to hold the entry."""
         if entry.location is None:
             return entry.borrowed.view.array if entry.borrowed else None
         array = self._at_place_of(entry)
@@ -151,7 +163,7 @@ class Recognizer:
         return self._originals[place]
 
     def is_overwritten(self, entry: InputRecord) -> bool:
-        """Whether other values are at the entry's place now. Its file may also be gone or cut short."""
+        """Tell whether other values are at the entry's place now. A file that is only gone or shorter has none."""
         array = self._at_place_of(entry)
         if array is None or not is_same_kind(entry, array):
             return False
@@ -166,19 +178,19 @@ class Recognizer:
         )
 
     def intact_original(self, entry: InputRecord) -> Array | None:
-        """What is now at the entry's place, if that still holds it."""
+        """Return the array that is now at the entry's place, if it still holds the entry's values."""
         with suppress(DataError):
             if (original := self.original(entry)) and self.holds(entry, original):
                 return original
         return None
 
     def agree(self, first: Array, second: Array, picks: Picks) -> bool:
-        """Whether every value in `picks` is the same in both."""
+        """Tell whether two arrays have the same values throughout the selection `picks`."""
         alike = all(self.block_hash(first, picks, n) == self.block_hash(second, picks, n) for n in range(SAMPLES))
         return alike and self.checksum(first, picks) == self.checksum(second, picks)
 
     def block_hash(self, array: Array, picks: Picks, number: int = 0, version: int = HASH_VERSION) -> int:
-        """The hash of one sampled block. The first tells most arrays apart."""
+        """Return the hash of one sampled block of a selection. The first block tells most arrays apart."""
         box = sample_boxes(selected_shape(picks))[number]
         key = (array, picks, tuple(side.start for side in box), version)
         return self._once(key, lambda: SCHEMES[version].block_hash(read_box(View(array, picks), box), box))
@@ -187,7 +199,10 @@ class Recognizer:
         return tuple(self.block_hash(array, picks, number, version) for number in range(SAMPLES))
 
     def checksum(self, array: Array, picks: Picks, version: int = HASH_VERSION) -> int:
-        """The checksum of every value. The present one is taken along with an old one, for the upgrade."""
+        """Return the checksum of every value in a selection.
+
+        A read for an old version also takes the present one, so that the entry can be upgraded without another.
+        """
         if (array, picks, version) not in self._known:
             for each, total in totals_of(View(array, picks), {version, HASH_VERSION}, self.engine).items():
                 self._known[array, picks, each] = total

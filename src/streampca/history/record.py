@@ -1,4 +1,7 @@
-"""The record of inputs: what a model has taken in, and how to read it again."""
+"""The record of inputs: making its entries, opening their data again, and finding paths that were reused.
+
+A path is reused if different arrays were at it in turn, as each job's share is on a node's local scratch disk.
+"""
 
 import itertools
 import os
@@ -26,10 +29,11 @@ USE_SKETCH = "switch to solver='sketch' (--solver sketch), which needs only the 
 
 
 class RecordError(DataError):
-    """An input contradicts what the model took in. Waiting will not mend it."""
+    """An input contradicts what the model took in. Waiting for its writer will not mend that."""
 
 
 def rewritten(name: str) -> RecordError:
+    """Return the error for a recorded file whose values have changed."""
     return RecordError(
         f"{name} has been rewritten since the model took it in, and its old values cannot be taken out: "
         "restore it, or fit again with --force; a new recording needs a name of its own"
@@ -37,6 +41,7 @@ def rewritten(name: str) -> RecordError:
 
 
 def _not_readable_again(entry: InputRecord) -> RecordError:
+    """Return the error for a recorded file that has changed, when a solver must read it again."""
     return RecordError(
         f"{entry.name} has been rewritten since the model took it in, and this needs its old values again: "
         "restore it, or fit again with --force. Shares that take turns at one path need a solver that reads them "
@@ -45,16 +50,18 @@ def _not_readable_again(entry: InputRecord) -> RecordError:
 
 
 def cannot_grow(name: str, time_is_sample: bool) -> RecordError:
+    """Return the error for a file with new time points that cannot be added as new rows."""
     why = "the steps along time would change its old values" if time_is_sample else "time is not a sample axis"
     return RecordError(f"{name} has grown, but {why}: fit again with --force, or save new time points as a new file")
 
 
 def extends_selection(name: str) -> RecordError:
+    """Return the error for new files of a stack, when `select` chose among the stack's time points."""
     return RecordError(f"{name} extends a stack whose time points were selected: fit again with --force")
 
 
 def segments_of(matrix: Matrix, tally: Tally, engine: Engine) -> tuple[InputRecord, ...]:
-    """The record of a pass, once it is sure that no file changed under it."""
+    """Make an entry for each run from the checksums that a pass took. Raise if a file changed during the pass."""
     entries = []
     for number, run in enumerate(matrix.runs):
         entry = _entry_for(run, hashes_from(tally.checksums.arrays[number], run))
@@ -67,15 +74,17 @@ def segments_of(matrix: Matrix, tally: Tally, engine: Engine) -> tuple[InputReco
 
 
 def was_touched(run: Run) -> bool:
+    """Tell whether the run's file has another stamp now than when it was opened."""
     return run.stamp is not None and run.view.array.stamp() != run.stamp
 
 
 def changed(run: Run) -> DataError:
+    """Return the error for a file whose values changed during a pass."""
     return DataError(f"{run.header.name} changed while it was being read: run again once it is complete")
 
 
 def opened_anew(run: Run) -> View:
-    """By the file's present header, since the old one may now describe other bytes, or chunks that are gone."""
+    """Open the run's file again, since its old header may now describe other bytes, or chunks that are gone."""
     entry = _entry_for(run, Hashes(0))
     if not entry.files or any(map(is_url, entry.files)):
         return run.view
@@ -107,7 +116,10 @@ def _entry_for(run: Run, hashes: Hashes) -> InputRecord:
 
 
 def check_read_again(recorded: Sequence[InputRecord], read: Sequence[InputRecord]) -> tuple[InputRecord, ...]:
-    """The `recorded` inputs with the present hashes, if `read`, the record of a pass that began with them, agrees."""
+    """Check that inputs which were read again still have their `recorded` checksums.
+
+    `read` is the record of a pass that began with those inputs. The result is `recorded`, with any old hashes upgraded.
+    """
     return tuple(map(_confirmed, recorded, read))
 
 
@@ -121,11 +133,12 @@ def _confirmed(entry: InputRecord, now: InputRecord) -> InputRecord:
 
 
 def is_gone(location: str) -> bool:
+    """Tell whether a local file no longer exists. A URL is assumed to be there."""
     return not (is_url(location) or os.path.exists(location))
 
 
 def protected_files(fitted: FittedModel, out: str | os.PathLike[str]) -> list[str]:
-    """The model's input files, which `out` must not replace.
+    """List the model's input files, which the output `out` must not replace.
 
     The record names only one file of an image that spans several, so if `out` exists, the rest are looked up.
     """
@@ -139,6 +152,8 @@ def protected_files(fitted: FittedModel, out: str | os.PathLike[str]) -> list[st
 
 
 def can_reread(fitted: FittedModel) -> bool:
+    """Tell whether all the data that the model has taken in can still be opened."""
+
     def is_there(entry: InputRecord) -> bool:
         if entry.borrowed is None and (entry.location is None or entry.weighted):
             return False
@@ -148,7 +163,7 @@ def can_reread(fitted: FittedModel) -> bool:
 
 
 def recorded_runs(fitted: FittedModel) -> list[Run]:
-    """Every input, opened again."""
+    """Open all the model's inputs again, for a solver that needs another pass over them."""
     if fitted.unrecorded:
         raise DataError(
             f"this needs all the model's data again, and some came in batches that were not kept: {USE_SKETCH}"
@@ -171,7 +186,7 @@ def _reopen(entry: InputRecord, fitted: FittedModel) -> Run:
 
 
 def with_urls(fitted: FittedModel, arrays: Sequence[Array]) -> FittedModel:
-    """Able to read its inputs again through those of `arrays` that are URLs: the record lacks their secrets."""
+    """Let the model read its remote inputs again through `arrays`, since the record omits the secrets in URLs."""
     urls = {(a.header.location, a.header.dataset): a for a in arrays if is_url(a.header.location or "")}
 
     def with_url(entry: InputRecord) -> InputRecord:
@@ -184,6 +199,7 @@ def with_urls(fitted: FittedModel, arrays: Sequence[Array]) -> FittedModel:
 
 
 def _run_of_entry(array: Array, entry: InputRecord, fitted: FittedModel) -> Run:
+    """Return the entry's part of `array` as a run, with the model's mask and feature weights."""
     if not fits_in(entry, array):
         raise _not_readable_again(entry)
     view = (View if entry.hash_version == HASH_VERSION else LegacyView)(array, entry.picks)
@@ -192,11 +208,12 @@ def _run_of_entry(array: Array, entry: InputRecord, fitted: FittedModel) -> Run:
 
 
 def openings_differ(first: Sequence[int], second: Sequence[int]) -> bool:
+    """Compare the hashes of two files' first time points, as far as both have them."""
     return any(a != b for a, b in zip(first, second, strict=False))
 
 
 def are_of_different_arrays(first: InputRecord, second: InputRecord) -> bool:
-    """Whether the record alone shows that two entries, whose files start at one path, did not come from one array."""
+    """Tell whether the record alone shows that two entries from one path came from different arrays."""
     if first.reading.raw != second.reading.raw:  # the same bytes may have been read in two ways
         return False
     growing = (first.time, second.time)
@@ -218,7 +235,7 @@ def are_of_different_arrays(first: InputRecord, second: InputRecord) -> bool:
 
 
 def entries_at_reused_paths(inputs: Sequence[InputRecord]) -> set[int]:
-    """The numbers of the entries from paths at which, by the record, there was more than one array."""
+    """Return the numbers of the entries whose path, by the record, has held more than one array."""
     at_path = defaultdict(list)
     for number, entry in enumerate(inputs):
         for file in entry.files:
@@ -230,6 +247,7 @@ def entries_at_reused_paths(inputs: Sequence[InputRecord]) -> set[int]:
 
 
 def _show_several_arrays(entries: list[InputRecord]) -> bool:
+    """Tell whether these entries from one path cannot all have come from one array."""
     if any(a.frames != b.frames or are_of_different_arrays(a, b) for a, b in itertools.pairwise(entries)):
         return True
     # A model takes no part of one array twice, unless `fit` was given it twice.
@@ -244,11 +262,12 @@ def _show_several_arrays(entries: list[InputRecord]) -> bool:
 
 
 def first_point(entry: InputRecord) -> int:
+    """Return the index of the entry's first time point, or of its first row if it has no time."""
     return as_range(entry.picks[entry.time or 0]).start
 
 
 def split_into_chains(inputs: Sequence[InputRecord], numbers: Sequence[int]) -> list[list[int]]:
-    """The entries of a contested path, by the array that they came from: each goes on where the last left off."""
+    """Group the entries of a reused path by their array: in each group, an entry starts after the one before."""
     found: list[list[int]] = []
     for number in numbers:
         last, entry = inputs[found[-1][-1]] if found else None, inputs[number]

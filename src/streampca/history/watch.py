@@ -1,4 +1,4 @@
-"""How much of a file that is still being written can be taken for data."""
+"""Watching files that are still being written: whether they have settled, and how much of each can be taken."""
 
 import logging
 import math
@@ -21,7 +21,7 @@ from streampca.model import Picks
 
 
 class Watch:
-    """What is remembered from one look at the files to the next."""
+    """Remembers the state of each file from one look to the next, and the warnings that have been given."""
 
     def __init__(self) -> None:
         self._last: dict[object, object] = {}
@@ -29,14 +29,15 @@ class Watch:
         self._said: set[str] = set()
 
     def look_again(self) -> None:
+        """Start the next look, in which files are compared with the look that ends now."""
         self._last, self._now = self._now, {}
 
     def is_still(self, header: Header, stamp: str | None) -> bool:
-        """Whether the file is as it was at the last look."""
+        """Note the state of an array, and tell whether it is the same as at the last look."""
         return self._is_as_before((header.location, header.dataset), (stamp, header.shape))
 
     def has_settled(self, file: str) -> bool:
-        """Whether one file of an array is as it was at the last look."""
+        """Note the state of one file of an array, and tell whether it is the same as at the last look."""
         return self._is_as_before(file, stamp_of(file))
 
     def _is_as_before(self, place: object, state: object) -> bool:
@@ -44,7 +45,7 @@ class Watch:
         return self._last.get(place) == state
 
     def tell(self, message: str) -> None:
-        """Once, rather than at every look."""
+        """Log a warning once, and not again at every look."""
         if message not in self._said:
             self._said.add(message)
             logging.getLogger("streampca").warning(message)
@@ -52,7 +53,10 @@ class Watch:
 
 @contextmanager
 def waiting(watch: Watch | None, *, settled: bool = True) -> Iterator[None]:
-    """Under a watch, put off what cannot be read. A file at odds with the model is an error once it has `settled`."""
+    """Under a watch, turn a `DataError` into a warning, so that the file is tried again at the next look.
+
+    A file that contradicts the model is still an error once it has `settled`.
+    """
     try:
         yield
     except DataError as error:
@@ -62,9 +66,9 @@ def waiting(watch: Watch | None, *, settled: bool = True) -> Iterator[None]:
 
 
 def ready_length(array: Array, time: int, *, still: bool, picks: Picks | None = None) -> int:
-    """The time points before those that have chunks missing, hold only the fill value, or are being written now.
+    """Count the time points before those that lack chunks, hold only the fill value, or are being written now.
 
-    With `picks`, a chunk that is missing outside that selection holds nothing up.
+    `still` says that the file has stopped changing. With `picks`, only chunks within that selection can be missed.
     """
     header = array.header
     length, step = header.shape[time], header.chunks[time]
@@ -79,7 +83,7 @@ def ready_length(array: Array, time: int, *, still: bool, picks: Picks | None = 
 
 
 def _before_missing_chunks(array: Array, stored: StoredChunks, time: int, selected: list[range], *, still: bool) -> int:
-    """The length along time, less the end at which the writer has yet to store chunks."""
+    """Return the length along time, without the end at which the writer has yet to store chunks."""
     times, counts = np.unique(stored.among(selected)[:, time], return_counts=True)
     if not len(times):
         return 0
@@ -95,6 +99,7 @@ def _before_missing_chunks(array: Array, stored: StoredChunks, time: int, select
 
 
 def _before_blanks(array: Array, time: int, length: int) -> int:
+    """Return `length` without the last time points that hold only the fill value, reading back from the end."""
     header, tile = array.header, natural_tile(array.header)
     others = tuple(axis for axis in range(len(tile)) if axis != time)
     while length:

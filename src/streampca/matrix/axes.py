@@ -13,7 +13,10 @@ Names = tuple[str | None, ...]
 
 @dataclass(frozen=True)
 class Axes:
+    """The role of each axis of a run. `samples` and `features` list axis numbers, and time is in one of them."""
+
     dims: tuple[str, ...]
+    """A distinct name for each axis."""
     time: int | None
     samples: Shape
     features: Shape
@@ -28,10 +31,12 @@ class Axes:
         return (self.time,) in (self.samples, self.features)
 
     def describe(self, axes: Shape, shape: Shape) -> str:
+        """Name some axes with their sizes for a message, as in `y 512, x 512`."""
         return ", ".join(f"{self.dims[axis]} {shape[axis]:,}" for axis in axes)
 
 
 def ask_for_time(header: Header, why: str, alternative: str = "") -> UsageError:
+    """Return the error that asks which axis is time. `why` completes "which …", and `alternative` is appended."""
     # Where the format names some axes, as NIfTI does the first three, time is likely to be one of the others.
     unnamed = [axis for axis, size in enumerate(header.shape) if size > 1 and not header.axes[axis]]
     how = f"as in --time {unnamed[0] if unnamed else 0}, or give --stack if each file is one time point"
@@ -44,7 +49,10 @@ def ask_for_time(header: Header, why: str, alternative: str = "") -> UsageError:
 
 
 def resolve_axes(header: Header, reading: ReadOptions, model: Features | None) -> Axes:
-    """The axes of an input. One that names none of them is taken to be laid out as the `model`'s first input was."""
+    """Decide the role of each axis of an input, from its header and the options.
+
+    An input that names none of its axes is taken to be laid out as the `model`'s first input was.
+    """
     rank = len(header.shape)
     if rank < 2:
         raise DataError(
@@ -81,14 +89,14 @@ def resolve_axes(header: Header, reading: ReadOptions, model: Features | None) -
 
 
 def named_time(names: Names, declared: int | None) -> int | None:
-    """The axis that a format declares to be time, or else the one that is called so."""
+    """Return the axis that a format declares to be time, or else the one that is named `time` or `t`."""
     if declared is not None:
         return declared
     return next((names.index(name) for name in ("time", "t") if name in names), None)
 
 
 def _as_labelled(header: Header, reading: ReadOptions, model: Features | None) -> tuple[Names, int | None]:
-    """The names of the axes and which is time, as far as the input or the model says."""
+    """Return the names of the axes and the number of the time axis, as far as the input or the model says."""
     names, time = header.axes, header.time
     if model and len(model.input_dims) == len(names):
         names = names if any(names) else model.input_dims
@@ -104,6 +112,7 @@ def _as_labelled(header: Header, reading: ReadOptions, model: Features | None) -
 
 
 def _find(header: Header, names: Names, time: int | None, axis: Axis, option: str) -> int:
+    """Return the number of the axis that the user gave to `option`, by name or by number."""
     if axis == "time" and time is not None:
         return time
     if isinstance(axis, int) and -len(names) <= axis < len(names):
@@ -117,7 +126,7 @@ def _find(header: Header, names: Names, time: int | None, axis: Axis, option: st
 
 
 def _dims(names: Names, time: int | None, samples: Shape, features: Shape) -> tuple[str, ...]:
-    """A distinct name for each axis: its own if it has one, or else one for its role."""
+    """Give each axis a distinct name: its own if it has one, or else one for its role."""
     roles = {samples: "sample", features: "feature", (time,): "time"}
     dims: list[str] = []
     for axis, name in enumerate(names):

@@ -1,4 +1,8 @@
-"""What the record notes of an array's values: a checksum of them all, and hashes of a few small blocks."""
+"""The hashes by which the record knows an array's values. Models store them, so they must never change.
+
+There are three kinds: the `total`, which is a checksum of every value; the `samples`, which are hashes of a few small
+blocks; and the `opening`, which hashes the first time points. All add up over boxes, so a pass takes them as it goes.
+"""
 
 import functools
 import itertools
@@ -17,6 +21,7 @@ from streampca.numerics.checksum import PRIME, checksum, checksums_along
 from streampca.numerics.workspace import slowest_first
 
 SAMPLES = 5
+"""The number of blocks that are sampled from each input."""
 _SAMPLE_VALUES = 4096
 _OPENING_LENGTH = 128
 _OPENING_VALUES = 1024
@@ -25,7 +30,7 @@ _LEGACY_ODD = 0x9E3779B97F4A7C15
 
 
 class HashScheme(NamedTuple):
-    """One version of the hashes. Each adds up, modulo `modulus`, over boxes that cover what it is taken of."""
+    """The functions of one hash version. Their results add up, modulo `modulus`, over boxes that cover an array."""
 
     checksum: Callable[[NDArray[Any], Box], int]
     checksums_along: Callable[[NDArray[Any], Box, int], list[int]]
@@ -34,16 +39,18 @@ class HashScheme(NamedTuple):
 
 
 class Hashes(NamedTuple):
+    """The hashes of one run, as its `InputRecord` will hold them."""
+
     total: int
     samples: tuple[int, ...] = ()
     opening: tuple[int, ...] = ()
-    """Empty if the pass did not read that part of the file."""
+    """Empty if the pass did not read the first time points of the file."""
     legacy_total: int | None = None
 
 
 @functools.lru_cache(maxsize=64)
 def sample_boxes(shape: Shape) -> tuple[Box, ...]:
-    """Small boxes at even steps from the first value to the last."""
+    """Return the small blocks that are sampled from an array, at even steps from its first value to its last."""
     size = grow((1,) * len(shape), shape, range(len(shape)), _SAMPLE_VALUES)
     corners = [[(n - m) * step // (SAMPLES - 1) for n, m in zip(shape, size, strict=True)] for step in range(SAMPLES)]
     return tuple(tuple(slice(start, start + m) for start, m in zip(corner, size, strict=True)) for corner in corners)
@@ -51,7 +58,7 @@ def sample_boxes(shape: Shape) -> tuple[Box, ...]:
 
 @functools.lru_cache(maxsize=64)
 def _opening_box(shape: Shape, time: int | None, length: int) -> Box:
-    """The middle of the first time points: as many as the largest power of two within `length`."""
+    """Return the box of the opening: the middle of the first time points, as many as a power of two in `length`."""
     frame = tuple(1 if axis == time else size for axis, size in enumerate(shape))
     sizes = grow((1,) * len(shape), frame, range(len(shape)), _OPENING_VALUES)
     box = [slice((n - m) // 2, (n + m) // 2) for n, m in zip(frame, sizes, strict=True)]
@@ -61,7 +68,7 @@ def _opening_box(shape: Shape, time: int | None, length: int) -> Box:
 
 
 def _opening_shares(values: NDArray[Any], box: Box, opening: Box, time: int | None) -> list[int]:
-    """What the values in `box` add to the checksums of the first 1, 2, 4, ... time points of `opening`."""
+    """Return what the values in `box` add to the checksums of the first 1, 2, 4, ... time points of `opening`."""
     shares = [0] * (1 if time is None else opening[time].stop.bit_length())
     if (part := overlap(opening, box)) is None:
         return shares
@@ -73,7 +80,7 @@ def _opening_shares(values: NDArray[Any], box: Box, opening: Box, time: int | No
 
 
 def _opening_within(run: Run) -> Box | None:
-    """The opening of the run's file, if a pass over the run reads it, and counts its indices as the file does."""
+    """Return the box of the file's opening, if a pass over the run reads it under the file's own indices."""
     picks, time, header = run.view.picks, run.axes.time, run.view.array.header
     if not header.location or picks != tuple(map(range, run.shape)):
         return None
@@ -82,7 +89,10 @@ def _opening_within(run: Run) -> Box | None:
 
 
 def share_of(values: NDArray[Any], box: Box, run: Run) -> NDArray[np.uint64]:
-    """What the values in `box` add to the hashes of a run, each in two halves so that plain sums do not overflow."""
+    """Return what the values in `box` add to each hash of a run.
+
+    The shape is (hashes, 2): each is cut into two halves of 32 bits, so that plain sums do not overflow.
+    """
     shares = [total := checksum(values, box)]
     for sample in sample_boxes(run.shape) if run.header.location else ():
         part = overlap(sample, box)
@@ -95,7 +105,7 @@ def share_of(values: NDArray[Any], box: Box, run: Run) -> NDArray[np.uint64]:
 
 
 def hashes_from(shares: NDArray[np.uint64], run: Run) -> Hashes:
-    """From the sum of `share_of` over boxes that cover the run."""
+    """Return a run's hashes, given the sum of `share_of` over boxes that cover the run."""
     sums = [(high << 32) + low for high, low in shares.tolist()]
     legacy_total = sums.pop() % _LEGACY_MODULUS if isinstance(run.view, LegacyView) else None
     total, *blocks = (each % PRIME for each in sums)
@@ -103,13 +113,14 @@ def hashes_from(shares: NDArray[np.uint64], run: Run) -> Hashes:
 
 
 def read_box(array: Array, box: Box) -> NDArray[Any]:
+    """Read a box of `array` into new memory."""
     return array.read(box, allocate(array.header, shape_of(box)))
 
 
 def opening_of(array: Array, time: int | None, length: int) -> tuple[int, ...]:
-    """Checksums of the middle of the first 1, 2, 4, ... of `length` time points; 0 while those are blank.
+    """Read the checksums of the middle of the first 1, 2, 4, ... of `length` time points. Blank ones give 0.
 
-    Unlike the other hashes these depend on neither the selection nor the length, so they tell a file that has grown
+    Unlike the other hashes, these depend on neither the selection nor the length, so they tell a file that has grown
     from another that has taken its place.
     """
     box = _opening_box(array.header.shape, time, length)
@@ -120,7 +131,7 @@ def opening_of(array: Array, time: int | None, length: int) -> tuple[int, ...]:
 
 
 class LegacyView(View):
-    """An input that a pass must also take the old checksum of, since the record has no other."""
+    """Marks an input whose entry has only the old checksum, so that a pass over it takes that one too."""
 
 
 def _legacy_multipliers(axis: int, start: int, stop: int, word: type[np.unsignedinteger[Any]]) -> NDArray[Any]:
@@ -135,7 +146,7 @@ _cached_legacy_multipliers = functools.lru_cache(maxsize=256)(_legacy_multiplier
 
 
 def legacy_checksums_along(values: NDArray[Any], box: Box, apart: int | None) -> list[int]:
-    """For each slice along the axis `apart`, or for all: the sum of each value's bits times an odd number."""
+    """Sum each value's bits times an odd number, for each slice along the axis `apart`, or else for all."""
     word = np.uint64 if values.itemsize == 8 else np.uint32
     order = sorted(slowest_first(values), key=lambda axis: axis != apart)
     bits = values.view(f"u{values.itemsize}").transpose(order)

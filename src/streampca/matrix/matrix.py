@@ -1,4 +1,4 @@
-"""Runs that share their features, as one matrix."""
+"""The matrix that a solver sees: the rows of runs that share their features, one run after another."""
 
 import itertools
 import math
@@ -26,6 +26,7 @@ class MismatchError(DataError):
 
 
 def features_of(run: Run) -> Features:
+    """Describe the features of a run: their shape, labels, geometry, mask and weights."""
     axes, header = run.axes, run.header
     labelled = [axis for axis in axes.features if not (axis == axes.time and run.averages)]
     return Features(
@@ -44,7 +45,7 @@ def features_of(run: Run) -> Features:
 
 
 def _with_interval(run: Run) -> Geometry:
-    """Averaged time points keep no labels, so the interval that those state goes into the geometry."""
+    """Return the run's geometry with the interval between its time labels, which averaging would otherwise lose."""
     assert run.axes.time is not None
     geometry, times = run.header.geometry, run.view.coordinate(run.axes.time)
     if not (stated := times and stated_intervals(times)):
@@ -54,7 +55,7 @@ def _with_interval(run: Run) -> Geometry:
 
 
 def difference(own: Features, other: Features) -> str | None:
-    """How `own` features are not the `other` ones, in words that follow a name."""
+    """Say how `own` features differ from the `other` ones, in words that follow an input's name, or return None."""
     if own.shape != other.shape:
         return f"has features of shape {own.shape}, not {other.shape}"
     if any(a != b and (a in other.named or b in own.named) for a, b in zip(own.dims, other.dims, strict=True)):
@@ -78,7 +79,7 @@ def _equal(first: NDArray[Any] | None, second: NDArray[Any] | None) -> bool:
 
 
 def without_absent(run: Run, absent: NDArray[np.bool_] | None) -> Run:
-    """`run` less the series that were missing throughout the first run, as far as its axes are the same."""
+    """Mask in `run` the series that were missing throughout the first run, as far as its axes are the same."""
     if absent is None or absent.ndim != len(run.shape):
         return run
     series = [1 if axis == run.axes.time else size for axis, size in enumerate(run.shape)]
@@ -92,7 +93,10 @@ def without_absent(run: Run, absent: NDArray[np.bool_] | None) -> Run:
 
 
 def adopting(run: Run, features: Features, *, weighted: bool) -> Run:
-    """`run`, whose features are known to be these, perhaps laid flat, with their mask and weights."""
+    """Give `run` a model's mask and, if `weighted`, its feature weights.
+
+    The run must be known to have the model's features, though it may have them along one flat axis.
+    """
     mask, weights = features.mask, features.weights if weighted else None
     return replace(
         run,
@@ -103,6 +107,8 @@ def adopting(run: Run, features: Features, *, weighted: bool) -> Run:
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
+    """Runs with the same features, as one matrix of `rows` × `columns`. It describes the data and reads none."""
+
     runs: tuple[Run, ...]
     features: Features
     settled: bool
@@ -112,6 +118,7 @@ class Matrix:
 
     @classmethod
     def of(cls, runs: Sequence[Run], model: Features | None = None) -> "Matrix":
+        """Make a matrix of runs. Raise unless they match the `model`'s features, or else the first run's."""
         features = model or features_of(runs[0])
         runs = [without_absent(run, features.absent) for run in runs]
         first = "the model" if model else runs[0].header.name if runs[0].header.location else "the first input"
@@ -140,6 +147,8 @@ class Matrix:
 
     @cached_property
     def weight(self) -> float:
+        """The sum of the sample weights, which is the number of rows if there are none."""
+
         def of(run: Run) -> float:
             if run.sample_weights is None:
                 return run.rows
@@ -166,23 +175,27 @@ class Matrix:
 
     @cached_property
     def has_columns(self) -> bool:
-        """Whether one box of features can be read from every run."""
+        """Whether the matrix can be read in blocks of columns, with the same box of features from every run."""
         shapes = {tuple(run.shape[axis] for axis in run.axes.features) for run in self.runs}
         exact = all(run.dtype == self.dtype or run.dtype.kind == "f" or run.dtype.itemsize < 8 for run in self.runs)
         return len(shapes) == 1 and exact
 
     @cached_property
     def joined(self) -> "Joined":
+        """How the samples of all the runs are laid out together in an output."""
         return Joined.of(self.runs)
 
     @property
     def files(self) -> list[str]:
+        """The files that the matrix is read from, with those of its masks, weights and confounds."""
         return [file for run in self.runs for file in run.reading.files(run.header.location, run.header.members)]
 
     def having(self, runs: Sequence[Run]) -> "Matrix":
+        """Return this matrix with other runs, which are not checked against its features."""
         return replace(self, runs=tuple(runs))
 
     def with_weights(self, sample_weight: ArrayLike | None) -> "Matrix":
+        """Check the user's sample weights and give each run its part. Samples of weight 0 are left out."""
         if sample_weight is None:
             return self
         shape, dims = self.joined.shape, self.joined.dims
@@ -210,7 +223,7 @@ class Matrix:
 
 
 def _check_joins(run: Run, first: Run, along: int | None) -> None:
-    """Their samples must be the same but for time, which is the sample axis number `along` if it is one."""
+    """Raise unless two runs have the same samples but for time, which is sample axis number `along`, if any."""
     name, sizes = run.header.name, itertools.zip_longest(run.sample_shape, first.sample_shape)
     same_rank = len(run.sample_shape) == len(first.sample_shape)
     if not same_rank or any(a != b for axis, (a, b) in enumerate(sizes) if axis != along):
@@ -238,12 +251,14 @@ def _labels_in_space(run: Run) -> dict[str, Coordinate]:
 
 @dataclass(frozen=True, eq=False)
 class Joined:
-    """The sample axes of all the runs together: joined along time, or under a new leading axis."""
+    """The layout of all the runs' samples in one array: joined along time, or stacked under a new leading axis."""
 
     dims: tuple[str, ...]
     shape: Shape
     along: int | None
+    """The sample axis along which the runs are joined, or None if they are stacked."""
     starts: Shape
+    """Where each run starts along that axis, or along the leading one."""
 
     @classmethod
     def of(cls, runs: Sequence[Run]) -> "Joined":
@@ -262,7 +277,7 @@ class Joined:
         return cls(dims, (*shape[:along], length, *shape[along + 1 :]), along, tuple(starts))
 
     def place(self, run: int, box: Box) -> Box:
-        """Where a box of one run's samples lies."""
+        """Return where a box of the samples of run number `run` lies in the whole."""
         start = self.starts[run]
         if self.along is None:
             return (slice(start, start + 1), *box)
@@ -270,6 +285,7 @@ class Joined:
         return (*box[: self.along], slice(start + part.start, start + part.stop), *box[self.along + 1 :])
 
     def coords(self, runs: Sequence[Run]) -> dict[str, Coordinate]:
+        """Return the labels of the sample axes. Stacked runs are labelled by their names."""
         first = runs[0]
         coords = overlays.coordinates(first.view, first.axes.dims, first.axes.samples)
         if self.along is None:

@@ -23,7 +23,7 @@ _TABLE_BYTES = 24  # for each byte of a text table, whose cells are Python objec
 
 
 def check_path(what: str, path: str) -> None:
-    """Refuses text that can name no file."""
+    """Raise if `path` is text that can name no file."""
     with contextlib.suppress(UnicodeError):
         if path and b"\0" not in os.fsencode(path):
             return
@@ -31,11 +31,12 @@ def check_path(what: str, path: str) -> None:
 
 
 def is_per_input(given: Any) -> bool:
+    """Tell whether an option is a path with `{dir}` or `{stem}`, which names another file for each input."""
     return isinstance(given, str) and any(mark in given for mark in _PLACEHOLDERS)
 
 
 def remember(option: str, given: Any) -> Overlay | str:
-    """The values, or a path that differs from input to input."""
+    """Load the overlay that was given to `option`. A path that differs from input to input stays a path."""
     if isinstance(given, str):
         check_path(option, given)
     if is_per_input(given):
@@ -44,6 +45,7 @@ def remember(option: str, given: Any) -> Overlay | str:
 
 
 def for_input(option: str, overlay: Overlay | str, header: formats.Header) -> Overlay:
+    """Return the overlay for one input, and load it if its path is named after that input."""
     if isinstance(overlay, Overlay):
         return overlay
     if header.location is None:
@@ -57,13 +59,13 @@ def _load(option: str, given: Any) -> Overlay:
 
 
 def loading_bytes(option: str, given: Any) -> tuple[int, int]:
-    """What an overlay would hold, and what reading it would need besides. Reads no values."""
+    """Return the bytes that an overlay would hold, and those that loading it needs besides. No value is read."""
     with _naming(option):
         return _table_bytes(given) if _is_table(option, given) else _array_bytes(option, _open(given).header)
 
 
 def share_kept(mask: Any) -> float:
-    """How much of a mask is true, found without holding it."""
+    """Return the fraction of a mask that is true, without holding the whole mask in memory."""
     array = _open(mask)
     kept = sum(int(np.count_nonzero(_as_flags(values))) for _, values in _tiles(array))
     return kept / math.prod(array.header.shape)
@@ -71,6 +73,7 @@ def share_kept(mask: Any) -> float:
 
 @contextlib.contextmanager
 def _naming(option: str) -> Iterator[None]:
+    """Put the name of the option before the message of any error."""
     try:
         yield
     except UsageError as error:  # it asks for `dataset` or `raw`, which choose only the input's own array
@@ -104,7 +107,7 @@ def _open(given: Any) -> formats.Array:
 
 
 def _tiles(array: formats.Array) -> Iterator[tuple[Box, NDArray[Any]]]:
-    """Each is valid until the next."""
+    """Read `array` tile by tile into one buffer, so that each tile is valid only until the next."""
     header, tile = array.header, natural_tile(array.header)
     buffer = np.empty(math.prod(tile) * header.dtype.itemsize, np.uint8)
     for box in Grid(whole(header.shape), tile, order=header.order):
@@ -112,18 +115,19 @@ def _tiles(array: formats.Array) -> Iterator[tuple[Box, NDArray[Any]]]:
 
 
 def _as_flags(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Turn a mask's values into booleans, with 0 and NaN as false."""
     return np.asarray((values != 0) & (values == values))
 
 
 def _retained(values: NDArray[Any]) -> NDArray[Any]:
-    """A new array, counted against the budget; or an equal one that is in memory already."""
+    """Count a new array against the budget, or return an equal one that is in memory already."""
     held = shared(values)
     budget.spend(values.nbytes * np.may_share_memory(held, values))
     return held
 
 
 def in_c_order(what: str, values: NDArray[Any]) -> NDArray[Any]:
-    """`values`, copied only if they are broadcast or transposed, and then within the budget."""
+    """Return `values` in C order. They are copied, within the budget, only if they are broadcast or transposed."""
     if values.flags.c_contiguous:
         return values
     budget.admit(f"laying out {what}", values.nbytes)
@@ -152,11 +156,12 @@ def _read(option: str, given: Any) -> Overlay:
 
 
 def coordinates(array: formats.Array, names: Sequence[str | None], axes: Sequence[int]) -> dict[str, Coordinate]:
+    """Return the labels of those of `axes` that have both a name and labels, by name."""
     return {name: found for axis in axes if (name := names[axis]) and (found := array.coordinate(axis))}
 
 
 def differing_coordinate(first: Mapping[str, Coordinate], second: Mapping[str, Coordinate]) -> str | None:
-    """An axis that both label, with other labels."""
+    """Return the name of an axis to which the two give different labels, or None."""
     for name in sorted(first.keys() & second.keys()):
         a, b = first[name].values, second[name].values
         if a.shape != b.shape:
@@ -171,9 +176,9 @@ def differing_coordinate(first: Mapping[str, Coordinate], second: Mapping[str, C
 
 
 def lay_over(option: str, overlay: Overlay, view: View, axes: Axes, over: Shape, shape: Shape) -> NDArray[Any]:
-    """`overlay` with all the view's axes, broadcastable to `shape` along `over` and of length 1 along the others.
+    """Give an overlay all the view's axes: it broadcasts to `shape` along `over`, with length 1 along the others.
 
-    It may also have the shape that those axes had before `select`.
+    The overlay may also have the shape that those axes had before `select`.
     """
     inner: formats.Array = view
     names: Sequence[str | None] = axes.dims
@@ -202,7 +207,7 @@ def _names_before_select(view: View, axes: Axes) -> list[str | None]:
 
 
 def _cut_like_the_input(overlay: Overlay, view: View, names: Sequence[str | None], over: Shape) -> NDArray[Any] | None:
-    """For an overlay with the sizes before `select`, with or without the axes that it drops."""
+    """Apply `select` to an overlay that has the sizes of the whole file, with or without the dropped axes."""
     before = view.array.header
     kept = [view.kept[axis] for axis in over]
     dropped = [axis for axis in range(len(names)) if axis not in view.kept and axis != before.time]
@@ -215,6 +220,7 @@ def _cut_like_the_input(overlay: Overlay, view: View, names: Sequence[str | None
 
 
 def _broadcast(overlay: Overlay, names: Sequence[str | None], over: Shape, shape: Shape) -> NDArray[Any] | None:
+    """Match the overlay's axes to the axes `over`, by name or else from the last. None means that they do not fit."""
     values = overlay.values
     long = [axis for axis, size in enumerate(values.shape) if size > 1]
     own = [overlay.dims[axis] if overlay.dims else None for axis in long]
@@ -233,12 +239,15 @@ def _broadcast(overlay: Overlay, names: Sequence[str | None], over: Shape, shape
 
 
 def separate(kept: NDArray[np.bool_], axes: Axes) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """The samples and the features that have anything kept, each with length 1 along the other kind of axis."""
+    """Split a mask into one of the samples and one of the features, each true where anything is kept.
+
+    Each has length 1 along the other kind of axis.
+    """
     return anywhere(kept, axes.features), anywhere(kept, axes.samples)
 
 
 def anywhere(flags: NDArray[np.bool_], axes: Shape | int | None) -> NDArray[np.bool_]:
-    """Whether any flag is true along `axes`, which get length 1. It is `flags` itself if they have that already."""
+    """Reduce `flags` with `any` along `axes`, which keep length 1. If they have that already, nothing is copied."""
     if axes is not None and all(flags.shape[axis] == 1 for axis in np.atleast_1d(axes)):
         return flags
     return np.asarray(flags.any(axis=axes, keepdims=True))

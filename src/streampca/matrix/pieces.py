@@ -1,4 +1,4 @@
-"""From a box of a run's values to a piece of the matrix."""
+"""Turning a box of a run's values into a piece of the matrix: flattened, masked, weighted, and after the steps."""
 
 import math
 from collections.abc import Callable
@@ -16,12 +16,13 @@ from streampca.numerics.workspace import Floats, Workspace, order_of
 
 @dataclass(frozen=True)
 class Undivided:
-    """The series that became 0 for want of a divisor."""
+    """A count of the series that `normalize` set to 0 because it had nothing to divide them by."""
 
     count: int = 0
     run: int = 0
+    """The number of the first run that has such a series."""
     first: int = 0
-    """Of the first run that has any: the first one's flat index in that run, at the first time point."""
+    """The flat index in that run of the first such series, at the first time point."""
 
     def __add__(self, other: "Undivided") -> "Undivided":
         if not (self.count and other.count):
@@ -31,22 +32,27 @@ class Undivided:
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """Some rows with all the columns, or some columns with all the rows. Valid until the next piece is made."""
+    """What a kernel is given: some rows with all the columns, or some columns with all the rows.
+
+    Its memory is reused, so it is valid only until the next piece is made.
+    """
 
     values: NDArray[Any]
     """(kept samples, kept features), not to be changed."""
     weights: Floats | None
+    """(kept samples,): the sample weights, if there are any."""
     run: int
+    """The number of the run that the piece comes from."""
     box: Box
     kept: Flags | None
-    """Which samples of `box` the rows are, in the run's `sample_order`."""
+    """Which samples of `box` the rows are, in the run's `sample_order`. None means all of them."""
     columns: NDArray[np.intp] | None = None
     """Which of the kept features these are, if not all."""
     undivided: Undivided = Undivided()
 
 
 def as_matrix(values: NDArray[Any], run: Run) -> NDArray[Any]:
-    """A view if possible; otherwise a copy that keeps the fastest axis fastest."""
+    """Reshape a box of values to (samples, features): a view if possible, or a copy with the same fastest axis."""
     samples, features = run.sample_order, run.axes.features
     if values.ndim == 2:
         return values.T if samples[0] else values
@@ -57,11 +63,12 @@ def as_matrix(values: NDArray[Any], run: Run) -> NDArray[Any]:
 
 
 def part_of(overlay: NDArray[Any], box: Box) -> NDArray[Any]:
-    """What lies over `box` of an array that has length 1 along the axes that it does not depend on."""
+    """Return the part of a mask or weights that lies over `box`. Axes of length 1 are kept whole."""
     return overlay[tuple(part if size > 1 else slice(None) for part, size in zip(box, overlay.shape, strict=True))]
 
 
 def _flat(overlay: NDArray[Any] | None, box: Box, axes: tuple[int, ...]) -> NDArray[Any] | None:
+    """Return the part of a mask or weights that lies over `box`, flattened along `axes` in that order."""
     if overlay is None:
         return None
     shape = [size if axis in axes else 1 for axis, size in enumerate(shape_of(box))]
@@ -70,6 +77,7 @@ def _flat(overlay: NDArray[Any] | None, box: Box, axes: tuple[int, ...]) -> NDAr
 
 
 def _take(matrix: NDArray[Any], kept: Flags | None, axis: int) -> NDArray[Any]:
+    """Keep the rows or the columns that are true in `kept`, without changing the order in memory."""
     if kept is None or kept.all():
         return matrix
     if order_of(matrix) == "F":
@@ -78,13 +86,14 @@ def _take(matrix: NDArray[Any], kept: Flags | None, axis: int) -> NDArray[Any]:
 
 
 def final_box(run: Run, box: Box) -> Box:
-    """`box` after `period` or `bin`, which are never cut along time."""
+    """Return where `box` lies after `period` or `bin`. Runs with those options are never cut along time."""
     if not run.averages:
         return box
     return tuple(slice(0, run.final_shape[axis]) if axis == run.axes.time else part for axis, part in enumerate(box))
 
 
 def make_piece(run: Run, number: int, box: Box, values: NDArray[Any], workspace: Workspace) -> Piece:
+    """Turn the `values` in `box` of run number `number` into a piece of the matrix."""
     final, undivided = final_box(run, box), Undivided()
     rows, columns = _flat(run.kept_samples, final, run.sample_order), _flat(run.kept_features, final, run.axes.features)
     if not (run.steps or run.averages):
@@ -114,7 +123,7 @@ def make_piece(run: Run, number: int, box: Box, values: NDArray[Any], workspace:
 
 
 def known_sums(run: Run, box: Box) -> dict[str, Floats]:
-    """The run's sums for the series in `box`, with the run's own axes."""
+    """Return the sums that an earlier pass took for the steps, for the series in `box`, with the run's own axes."""
     series = tuple(slice(None) if axis == run.axes.time else part for axis, part in enumerate(box))
     return {stage: sums[series] for stage, sums in run.sums.items()}
 
@@ -127,6 +136,10 @@ def _along_time(
     time_first: Callable[[NDArray[Any]], NDArray[Any]],
     workspace: Workspace,
 ) -> tuple[Floats, Undivided]:
+    """Apply the steps and the averaging to a box, and count the series that had no divisor.
+
+    `time_first` rearranges an array with the run's axes so that time is its first axis, as it is in the result.
+    """
     assert run.axes.time is not None
     values, span, undivided = time_first(values), box[run.axes.time], Undivided()
     if not values.size:

@@ -26,29 +26,37 @@ Flags = NDArray[np.bool_]
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Its masks and weights have all the view's axes, with length 1 along those that they do not depend on."""
+    """One input with its axes, masks, weights and steps along time. `open_run` makes one.
+
+    Its masks and weights have all the view's axes, with length 1 along those that they do not depend on, and None
+    stands for no mask or no weights. A series is the values at one place over all time points.
+    """
 
     view: View
     axes: Axes
     reading: ReadOptions
     stamp: str | None = None
+    """The state of the file when the run was opened, by which a later change is noticed."""
     frames: tuple[str, ...] = ()
     """The files of a stack."""
     kept_samples: Flags | None = None
     kept_features: Flags | None = None
     kept_times: Flags | None = None
-    """One-dimensional."""
+    """(time,): the time points that count, if some are unwritten or missing."""
     sample_weights: Floats | None = None
     feature_weights: Floats | None = None
     confounds: Floats | None = None
+    """(time, confounds): the series to regress out."""
     basis: Floats | None = None
+    """(time, regressors): an orthonormal basis of the trends and confounds, set by `with_regressors`."""
     staged: Array | None = None
     """A copy of the view that is cheaper to read."""
     sums: Mapping[str, Floats] = field(default_factory=dict)
-    """What the steps need of each series, time first, where blocks do not hold whole series."""
+    """The sums over each series that the steps need, by stage. They are taken first if blocks cut the series."""
 
     @property
     def array(self) -> Array:
+        """The array that a pass reads: the staged copy if there is one."""
         return self.staged or self.view
 
     @property
@@ -61,7 +69,7 @@ class Run:
 
     @cached_property
     def final_shape(self) -> Shape:
-        """After `period` or `bin`."""
+        """The shape after `period` or `bin` has averaged time points."""
         return tuple(averaged_length(n, self.reading) if a == self.axes.time else n for a, n in enumerate(self.shape))
 
     @cached_property
@@ -79,12 +87,13 @@ class Run:
 
     @cached_property
     def rows(self) -> int:
+        """The number of samples that are kept."""
         count, kept = math.prod(self.sample_shape), self.kept_samples
         return count if kept is None else count // kept.size * int(np.count_nonzero(kept))
 
     @cached_property
     def kept_series(self) -> Flags:
-        """Those with a value that is not masked; of length 1 along time."""
+        """Flags for the series that have a value that is not masked, with length 1 along time."""
         samples, features = (
             None if kept is None else overlays.anywhere(kept, self.axes.time)
             for kept in (self.kept_samples, self.kept_features)
@@ -94,16 +103,18 @@ class Run:
 
     @property
     def overlays(self) -> list[NDArray[Any] | None]:
-        """Its masks, weights and confounds, as they were given and as they are laid over it."""
+        """The run's masks, weights and confounds, both as they were given and as they are laid over it."""
         laid = (self.kept_samples, self.kept_features, self.sample_weights, self.feature_weights, self.confounds)
         return [*self.reading.overlays, *laid]
 
     @property
     def averages(self) -> bool:
+        """Whether `period` or `bin` averages its time points."""
         return bool(self.reading.period or self.reading.bin)
 
     @cached_property
     def steps(self) -> Steps | None:
+        """The steps along time that need a whole series, or None if there are none."""
         reading = self.reading
         if self.header.dtype.kind != "f" and reading.missing == "mean":  # integers have no gaps
             reading = replace(reading, missing="error")
@@ -114,27 +125,30 @@ class Run:
         return Steps.of(reading, self.header.dtype, kept, self.confounds, self.basis)
 
     def with_regressors(self) -> "Run":
-        """For a pass, once the time points that count are final."""
+        """Return the run with its `basis`. Call this before a pass, once the time points that count are final."""
         if not self.steps or "trend" not in self.steps.stages:
             return self
         return replace(self, basis=regressors(self.steps.kept, self.reading.detrend, self.confounds))
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of its rows."""
+        """The dtype of the run's rows, which is float64 if they are computed and not simply read."""
         computed = self.steps or self.averages or self.feature_weights is not None
         return np.dtype(np.float64) if computed else self.header.dtype
 
     def spread(self, values: NDArray[Any], axes: Shape) -> NDArray[Any]:
-        """Values over `axes` alone, given all the axes."""
+        """Reshape `values`, which lie over `axes` alone, to all the run's axes, with length 1 along the others."""
         return values.reshape([size if axis in axes else 1 for axis, size in enumerate(self.final_shape)])
 
     def over_features(self, values: NDArray[Any]) -> NDArray[Any]:
-        """The inverse of `spread` for the feature axes."""
+        """Drop the sample axes from a mask or weights of this run, and broadcast the rest to `feature_shape`."""
         return np.broadcast_to(values.squeeze(self.axes.samples), self.feature_shape)
 
     def place(self, index: Sequence[int], *, series: bool = False) -> str:
-        """An index into the run as one into the file's own array, with the axes' names. A `series` spans time."""
+        """Describe an index into the run, for a message, as one into the file: `[3, 0, 7] (time, y, x)`.
+
+        With `series`, time is shown as `:`.
+        """
         picks = self.view.picks
         shown: list[object] = [as_range(pick)[0] for pick in picks]
         names = [name or f"axis_{axis}" for axis, name in enumerate(self.view.array.header.axes)]
@@ -144,12 +158,13 @@ class Run:
         return f"[{', '.join(map(str, shown))}] ({', '.join(names)})"
 
     def keeping(self, samples: Flags | None = None, features: Flags | None = None) -> "Run":
-        """The same, less the samples and features that are not true here."""
+        """Return the run with only those of its samples and features that are true in these masks."""
         return replace(
             self, kept_samples=_both(self.kept_samples, samples), kept_features=_both(self.kept_features, features)
         )
 
     def keeping_times(self, kept: Flags) -> "Run":
+        """Return the run with only those of its time points that are true in the one-dimensional `kept`."""
         assert self.axes.time is not None
         run, flags = replace(self, kept_times=_both(self.kept_times, kept)), self.spread(kept, (self.axes.time,))
         if run.kept_times is not None and run.kept_times.any():
@@ -158,13 +173,14 @@ class Run:
 
 
 def _both(first: Flags | None, second: Flags | None) -> Flags | None:
+    """Return the intersection of two masks, of which None keeps everything."""
     if second is None or second.all():
         return first
     return second if first is None else shared(first & second)
 
 
 def open_run(view: View, reading: ReadOptions, model: Features | None = None, frames: tuple[str, ...] = ()) -> Run:
-    """Checks all that can be checked without reading a value."""
+    """Make a run of `view` with the options `reading`, and check all that can be checked without its values."""
     header = view.header
     if 0 in header.shape:
         raise DataError(f"{header.name} is empty: its shape is {header.shape}")
@@ -185,13 +201,13 @@ def open_run(view: View, reading: ReadOptions, model: Features | None = None, fr
 
 
 def _is_finite(weights: Floats, kept: Flags | None) -> bool:
-    """Whether every feature that is kept has a finite weight."""
+    """Tell whether every feature that is kept has a finite weight."""
     values, flags = np.broadcast_arrays(weights, True if kept is None else kept)
     return all(np.isfinite(values[box]).all(where=flags[box]) for box in parts(values.shape))
 
 
 def _check_enough_times(run: Run) -> None:
-    """The steps must leave something of each series."""
+    """Raise if the run has so few time points that the steps along time would leave nothing of a series."""
     reading, name = run.reading, run.header.name
     if not (reading.normalize or reading.detrend or reading.confounds is not None):
         return
@@ -211,6 +227,7 @@ def _check_enough_times(run: Run) -> None:
 
 
 def _check_steps(header: Header, axes: Axes, reading: ReadOptions) -> None:
+    """Raise if the mask or the steps along time do not suit the input's time axis."""
     size, option = reading.period or reading.bin, "period" if reading.period else "bin"
     if axes.time is None:
         if reading.per_run or size or reading.mask is not None:
@@ -225,6 +242,7 @@ def _check_steps(header: Header, axes: Axes, reading: ReadOptions) -> None:
 
 
 def _without_unwritten(run: Run) -> Run:
+    """Leave out the time points that were never stored, or raise, or keep them, as the option `unwritten` says."""
     rule, time = run.reading.unwritten, run.axes.time
     if rule == "fill":
         check_worth_filling(run.view, time)
@@ -234,6 +252,7 @@ def _without_unwritten(run: Run) -> Run:
 
 
 def _masked(run: Run) -> Run:
+    """Apply the option `mask`, which must keep whole samples or whole features."""
     assert run.reading.mask is not None
     mask = overlays.for_input("mask", run.reading.mask, run.header)
     series = tuple(axis for axis in range(len(run.shape)) if axis != run.axes.time)
@@ -250,6 +269,7 @@ def _masked(run: Run) -> Run:
 
 
 def _confounds(run: Run) -> Floats:
+    """Load the run's confounds as (time, confounds). They may also have a row for each time before `select`."""
     assert run.reading.confounds is not None and run.axes.time is not None
     table = overlays.for_input("confounds", run.reading.confounds, run.header).values
     length, name = run.shape[run.axes.time], run.header.name
@@ -267,7 +287,7 @@ def _confounds(run: Run) -> Floats:
 
 
 def _regressor_count(run: Run) -> int:
-    """Those that the others do not explain. Finding them is only worth it where they might use up the run."""
+    """Count the independent regressors, or return a cheap upper bound if they cannot use up the time points."""
     assert run.steps
     most = run.steps.stages.get("trend", 0)
     if most < np.count_nonzero(run.steps.kept) - 1:

@@ -1,4 +1,7 @@
-"""`select`: a part of an array, seen as an array."""
+"""The option `select`: a part of an array, seen as an array.
+
+A selection is held as picks, one for each axis of the array: a range of indices, or one index, which drops that axis.
+"""
 
 import bisect
 import math
@@ -16,9 +19,12 @@ from streampca.formats.geometry import select_geometry
 from streampca.model import Coordinate, Pick
 
 _COVER_BYTES = 4 << 20
+"""A selection with steps is read through boxes of the array of about this size, or of one chunk."""
 
 
 def parse_select(text: object) -> list[int | slice | EllipsisType]:
+    """Parse text such as `:,0,8:-8` into the items of a NumPy index."""
+
     def parse(item: str) -> int | slice | EllipsisType:
         if item.strip() == "...":
             return ...
@@ -38,6 +44,7 @@ def parse_select(text: object) -> list[int | slice | EllipsisType]:
 
 
 def picks_of(header: Header, select: str | None) -> tuple[Pick, ...]:
+    """Resolve the option `select` against an array's shape. None selects all of it."""
     if select is None:
         return tuple(map(range, header.shape))
     items = parse_select(select)
@@ -58,6 +65,7 @@ def picks_of(header: Header, select: str | None) -> tuple[Pick, ...]:
 
 
 def as_index(picks: tuple[Pick, ...]) -> tuple[int | slice, ...]:
+    """Turn picks into a NumPy index of integers and slices."""
     return tuple(slice(pick.start, pick.stop, pick.step) if isinstance(pick, range) else pick for pick in picks)
 
 
@@ -66,22 +74,26 @@ def as_range(pick: Pick) -> range:
 
 
 def read_into(array: Array, box: Box, out: NDArray[Any]) -> None:
+    """Read a box into `out`, even from an array that would return memory of its own."""
     if (values := array.read(box, out)) is not out:
         out[...] = values
 
 
 class View(Array):
+    """The selection `picks` of an array, which is itself an array: it has a header, and reads only what it needs."""
+
     def __init__(self, array: Array, picks: tuple[Pick, ...]) -> None:
         self.array, self.picks, self.header = array, picks, array.header
         self.kept = tuple(axis for axis, pick in enumerate(picks) if isinstance(pick, range))
-        """Which axis of the array each of ours is."""
+        """For each axis of the view, its number in the array."""
         self.phase: Shape = (0,) * len(self.kept)
-        """How far into a chunk each axis starts."""
+        """How far into a chunk of the array each axis of the view starts."""
         self._is_all = picks == tuple(map(range, array.header.shape))
         if not self._is_all:
             self._describe(array.header)
 
     def _describe(self, whole: Header) -> None:
+        """Derive the view's header from that of the `whole` array."""
         ranges = [as_range(pick) for pick in self.picks]
         self._stride = math.prod(pick.step for pick in ranges)
         chunks = tuple(min(len(ranges[axis]), -(-whole.chunks[axis] // ranges[axis].step)) for axis in self.kept)
@@ -122,7 +134,7 @@ class View(Array):
             self.array.verify()
 
     def _cover(self, box: Box) -> Box:
-        """The smallest box of the array that holds ours."""
+        """Return the smallest box of the array that holds this box of the view."""
         parts = dict(zip(self.kept, box, strict=True))
         ranges = [as_range(pick)[parts.get(axis, slice(None))] for axis, pick in enumerate(self.picks)]
         return tuple(slice(part[0], part[-1] + 1) for part in ranges)

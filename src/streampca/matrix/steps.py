@@ -21,9 +21,10 @@ _CANCELLED = 1e-14  # what rounding leaves of a mean of zero, as a share of the 
 
 
 def regressors(kept: NDArray[np.bool_], order: int, confounds: Floats | None) -> Floats:
-    """An orthonormal basis, (time, p), of what is regressed out: orthogonal to the mean, 0 where time is not kept.
+    """Return an orthonormal basis, (time, p), of the polynomial trends and the confounds to regress out.
 
-    A regressor that the others explain leaves a column of zeros.
+    It is orthogonal to the mean, and 0 where time is not kept. A regressor that the others explain leaves a column of
+    zeros.
     """
     columns = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(kept)), order)[kept, 1:]
     if confounds is not None:
@@ -41,13 +42,19 @@ def regressors(kept: NDArray[np.bool_], order: int, confounds: Floats | None) ->
 
 @dataclass(frozen=True, eq=False)
 class Steps:
+    """The steps along time of one run, as stages that each need some sums over a whole series.
+
+    The stages are `anchor` (subtract the first value, so that large offsets cost no precision), `mean`, `trend`
+    (regress out polynomials and confounds) and `spread` (the sum of squares, for z-scores).
+    """
+
     reading: ReadOptions
     kept: NDArray[np.bool_]
-    """The time points that count."""
+    """(time,): the time points that count."""
     stages: Mapping[str, int]
     """Each stage, in order, with the number of sums that it needs of a series."""
     basis: Floats | None
-    """As long as the run, so it is made only once a plan has found room for it."""
+    """The result of `regressors`. It is as long as the run, so it is made only once a plan has room for it."""
 
     @classmethod
     def of(
@@ -73,9 +80,10 @@ class Steps:
     def apply(
         self, values: NDArray[Any], span: slice, sums: dict[str, Floats], workspace: Workspace, until: str | None = None
     ) -> Floats:
-        """The finished values at the times `span`. With `until`, their share of that stage's sums instead.
+        """Apply the steps to `values`, which are the time points `span` of some series.
 
-        `sums` gains the stages that it lacks.
+        Each stage takes its sums from `sums`, or else measures them on `values` and adds them there. With `until`, this
+        stops at that stage and returns its sums, which are the share of `span` in those of the whole series.
         """
         out, kept = workspace.like("series", values), self.kept[span]
         holes = np.isnan(values) if self.reading.missing == "mean" else None
@@ -102,6 +110,7 @@ class Steps:
     def _measure(
         self, stage: str, values: NDArray[Any], out: Floats, span: slice, holes: NDArray[Any] | None
     ) -> Floats:
+        """Take the sums of one stage. `out` holds `values` after the stages before it."""
         kept = self.kept[span]
         if stage == "anchor":
             first = values[kept.argmax()][None].astype(np.float64)
@@ -115,11 +124,15 @@ class Steps:
         return total if holes is None else np.concatenate([total, (~holes[kept]).sum(axis=0)[None]])
 
     def _level(self, sums: Mapping[str, Floats]) -> Floats:
+        """Return the mean of each series, measured from its anchor if it has one."""
         level: Floats = sums["mean"][:1] / (sums["mean"][1:] if len(sums["mean"]) > 1 else np.count_nonzero(self.kept))
         return level
 
     def divisor(self, sums: Mapping[str, Floats]) -> Floats | None:
-        """What `normalize` divides each series by; 0 where only rounding is left, or the mean is below DARK."""
+        """Return what `normalize` divides each series by, or None if it does not divide.
+
+        The divisor is 0 where only rounding is left of a series, or where its mean is below the dark level of `dff`.
+        """
         if self.reading.normalize in (None, "demean"):
             return None
         level, count = self._level(sums), np.count_nonzero(self.kept)
@@ -135,6 +148,7 @@ class Steps:
 
 
 def _blank(out: Floats, kept: NDArray[np.bool_], holes: NDArray[Any] | None, level: Floats) -> None:
+    """Set the gaps, and the time points that do not count, to 0, so that they add nothing to a sum."""
     if holes is not None:
         np.copyto(out, 0 * level, where=holes)  # a series with no value at all stays NaN
     if not kept.all():
@@ -142,14 +156,14 @@ def _blank(out: Floats, kept: NDArray[np.bool_], holes: NDArray[Any] | None, lev
 
 
 def time_among(features: Features) -> int | None:
-    """Which of the feature axes is time, if any."""
+    """Return the position of time among the feature axes, or None if it is not one of them."""
     return features.dims.index(features.time) if features.time in features.dims else None
 
 
 def differing_step(
     own: ReadOptions, other: ReadOptions, times: tuple[int | None, int | None] = (None, None)
 ) -> str | None:
-    """A step along time in which two readings differ, with both values: `normalize (dff and zscore)`.
+    """Name a step along time in which two sets of options differ, as in `normalize (dff and zscore)`, if any.
 
     `times` says for each which feature axis is time, if any.
     """
@@ -171,11 +185,12 @@ def differing_step(
 
 
 def averaged_length(length: int, reading: ReadOptions) -> int:
+    """Return how many of `length` time points are left after `period` or `bin`."""
     return reading.period or length // (reading.bin or 1)
 
 
 def average(values: NDArray[Any], reading: ReadOptions) -> NDArray[Any]:
-    """The mean cycle for `period`, or the means of consecutive points for `bin`."""
+    """Return the mean cycle for `period`, or the means of consecutive points for `bin`, or else `values`."""
     size = reading.period or reading.bin
     if not size:
         return values

@@ -1,4 +1,4 @@
-"""What inputs state about their time axes: how often they were sampled, and dates that count from different epochs."""
+"""Comparing the sampling rates of inputs, and joining time labels that count from different epochs."""
 
 import logging
 import re
@@ -8,40 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.formats.geometry import SECONDS, seconds_in
 from streampca.model import Coordinate, Features
 
-_SECONDS = {
-    name: seconds
-    for names, seconds in {
-        "ns nanosecond": 1e-9,
-        "us µs μs usec microsecond": 1e-6,
-        "ms msec millisecond": 1e-3,
-        "s sec second": 1.0,
-        "min minute": 60.0,
-        "h hr hour": 3600.0,
-        "d day": 86400.0,
-    }.items()
-    for name in names.split()
-}
-_MONTH = 365.25 / 12 * _SECONDS["day"]
+_MONTH = 365.25 / 12 * SECONDS["day"]
 _ROUGH_SECONDS = {"month": _MONTH, "year": 12 * _MONTH}  # good for comparing rates, but not for converting dates
 _SAME_RATE = 0.01  # measured frame rates differ a little from run to run
 
 
-def _in_seconds(unit: str) -> float | None:
-    unit = unit.strip().lower()
-    return _SECONDS.get(unit) or _SECONDS.get(unit.removesuffix("s"))
-
-
 def _unit_and_epoch(times: Coordinate) -> tuple[str, str]:
-    """From CF's `units`, such as `days since 2000-01-01`. Either may be empty."""
+    """Split CF's `units`, such as `days since 2000-01-01`, into the unit and the epoch. Either may be empty."""
     # cftime passes over the time of day if that follows several spaces, or is a bare hour.
     unit, _, epoch = " ".join(str(times.attrs.get("units", "")).split()).partition(" since ")
     return unit, re.sub(r"^([-\d]+[ T]\d\d?)(?![\d:])", r"\1:00", epoch)
 
 
 def stated_intervals(times: Coordinate) -> tuple[list[float], str] | None:
-    """The median and the mean step, with their unit. Gaps move only the mean, and uneven months only the median."""
+    """Return the median and the mean step between time labels, with their unit, or None if there is no step.
+
+    Both are needed, because gaps move only the mean, and uneven months only the median.
+    """
     if len(times.values) < 2 or times.values.dtype.kind not in "iufMm":
         return None
     is_dated = times.values.dtype.kind in "Mm"
@@ -50,7 +36,7 @@ def stated_intervals(times: Coordinate) -> tuple[list[float], str] | None:
 
 
 def _intervals(features: Features) -> tuple[NDArray[np.float64], str] | None:
-    """The steps of the time axis, in seconds if their unit is known."""
+    """Return the steps of the time axis with their unit, which is seconds if it can be converted."""
     time, geometry = features.time or "", features.geometry
     if time in geometry.get("spacing", ()):
         steps, unit = [geometry["spacing"][time]], geometry.get("units", {}).get(time, "")
@@ -60,19 +46,22 @@ def _intervals(features: Features) -> tuple[NDArray[np.float64], str] | None:
         return None
     if not steps[0] > 0 or (not unit and steps[0] == 1):  # a count of frames, or a header's default
         return None
-    if not (seconds := _in_seconds(unit) or _ROUGH_SECONDS.get(unit.lower().removesuffix("s"))):
+    if not (seconds := seconds_in(unit) or _ROUGH_SECONDS.get(unit.lower().removesuffix("s"))):
         return np.array(steps), unit
-    days = np.array(steps) * seconds / _SECONDS["day"]
+    days = np.array(steps) * seconds / SECONDS["day"]
     return np.where((days >= 28) & (days <= 31), _MONTH, np.array(steps) * seconds), "s"  # whichever months they are
 
 
 def states_rate(features: Features) -> bool:
-    """Whether time is a feature axis, and its sampling interval is known."""
+    """Tell whether time is a feature axis with a known sampling interval."""
     return features.time in features.dims and _intervals(features) is not None
 
 
 def differing_rate(own: Features, other: Features) -> str | None:
-    """How `own` is sampled otherwise, in words that follow a name, if time is a feature axis and both state a rate."""
+    """Say how the sampling rate of `own` differs from the `other`, in words that follow an input's name.
+
+    The result is None unless time is a feature axis, both state a rate, and the rates differ.
+    """
     if own.time not in own.dims or not (first := _intervals(own)) or not (second := _intervals(other)):
         return None
     if first[1] != second[1] or np.isclose(first[0], second[0], rtol=_SAME_RATE, atol=0).any():
@@ -82,7 +71,7 @@ def differing_rate(own: Features, other: Features) -> str | None:
 
 
 def joined_times(parts: Sequence[Coordinate]) -> Coordinate | None:
-    """The labels of several runs' time points as one axis, in the first run's units. None if they are not alike."""
+    """Join the time labels of several runs, in the first run's units. Warn and return None if they do not fit."""
     first = parts[0]
     try:
         values = np.concatenate([_as_counted_by(first, part) for part in parts])
@@ -94,6 +83,7 @@ def joined_times(parts: Sequence[Coordinate]) -> Coordinate | None:
 
 
 def _as_counted_by(first: Coordinate, part: Coordinate) -> NDArray[Any]:
+    """Convert the labels `part` to the unit, epoch and calendar of `first`, or raise `ValueError`."""
     kinds = {each.values.dtype.kind for each in (first, part)}
     (unit, epoch), (own_unit, own_epoch) = _unit_and_epoch(first), _unit_and_epoch(part)
     calendar, own_calendar = (str(each.attrs.get("calendar", "standard")).lower() for each in (first, part))
@@ -101,7 +91,7 @@ def _as_counted_by(first: Coordinate, part: Coordinate) -> NDArray[Any]:
         raise ValueError("they are of different types")
     if (unit, epoch, calendar) == (own_unit, own_epoch, own_calendar):
         return part.values
-    seconds, own_seconds = _in_seconds(unit), _in_seconds(own_unit)
+    seconds, own_seconds = seconds_in(unit), seconds_in(own_unit)
     if not (seconds and own_seconds and bool(epoch) == bool(own_epoch) and kinds <= set("iuf")):
         raise ValueError(f"their units are {first.attrs.get('units')!r} and {part.attrs.get('units')!r}")
     later = _seconds_between(epoch, calendar, own_epoch, own_calendar) if epoch else 0.0

@@ -24,7 +24,7 @@ _FILL_PLANES = "--unwritten fill to read such planes as 0"
 def written_times(
     view: View, time: int | None, kept_series: NDArray[np.bool_], *, may_skip: bool, averages: bool
 ) -> NDArray[np.bool_] | None:
-    """Which time points are stored, or None if all are. Raises unless the others may be skipped.
+    """Return flags for the time points that are stored, or None if all are. Raise unless the rest may be skipped.
 
     A chunk that holds none of the `kept_series` is not missed.
     """
@@ -60,20 +60,21 @@ def written_times(
 
 
 def _holds_any(view: View, flags: NDArray[np.bool_], box: Box) -> bool:
-    """Whether `box` of the file holds any of the view's `flags`, which have length 1 where they do not vary."""
+    """Tell whether any of the view's `flags`, of length 1 where they do not vary, is true in `box` of the file."""
     picked = ((as_range(view.picks[axis]), box[axis]) for axis in view.kept)
     parts = (slice(bisect.bisect_left(pick, part.start), bisect.bisect_left(pick, part.stop)) for pick, part in picked)
     return bool(flags[tuple(part if n > 1 else slice(None) for part, n in zip(parts, flags.shape, strict=True))].any())
 
 
 def _stretches(stored: StoredChunks, axis: int, positions: Indices, points: range) -> tuple[Indices, Indices]:
-    """Where the chunks at `positions` along `axis` start and stop, counted among the selected `points`."""
+    """Return where the chunks at `positions` along `axis` start and stop, counted among the selected `points`."""
     edges = stored.start(axis, np.stack([positions, positions + 1]))
     starts, stops = np.clip(-((points.start - edges) // points.step), 0, len(points))
     return starts, stops
 
 
 def _restore_or_give(lost: Box | None, absence: str | None) -> str:
+    """Return the middle of the message about unwritten time points, which names a `lost` chunk if there is one."""
     if lost is None:
         return ". Give"
     place = ", ".join(f"{part.start}:{part.stop}" for part in lost)
@@ -83,7 +84,10 @@ def _restore_or_give(lost: Box | None, absence: str | None) -> str:
 
 
 def check_worth_filling(view: View, time: int | None) -> None:
-    """A header can claim any size, and a pass over petabytes of its fill value would never end."""
+    """Refuse a vast array of which hardly anything is stored.
+
+    A header can claim any size, and a pass over petabytes of its fill value would never end.
+    """
     header, axis = view.header, view.kept[time or 0]
     if math.prod(header.shape) * header.dtype.itemsize < _VAST_BYTES or (stored := view.array.stored_chunks()) is None:
         return

@@ -4,6 +4,10 @@ It is the sum of each value's bits times one pseudo-random multiplier for each o
 A change goes unseen only if those multipliers are a root of the polynomial that it defines, which is as unlikely for
 one change as for any other (Schwartz–Zippel). The bulk of the work is a float64 matrix product of integers so small
 that it is exact, so it runs in BLAS without the GIL and gives the same bits on every machine.
+
+An index along an axis is written in digits, and its multiplier is the product of one number for each digit. Each number
+is held as four limbs of 16 bits, which are small enough for float64 products with the data to be exact. Models store
+checksums, so these numbers may never change.
 """
 
 import functools
@@ -35,7 +39,10 @@ _SHORT_ROW = 24  # rows shorter than this cost more than a transposed copy
 
 
 class _Digits(NamedTuple):
-    """What one dimension of an array of sums runs over: indices along `axis`, less their `place` lowest digits."""
+    """Describes one dimension of an array of sums.
+
+    It runs over the indices along `axis` without their `place` lowest digits, beginning at `start`.
+    """
 
     axis: int
     place: int
@@ -43,12 +50,12 @@ class _Digits(NamedTuple):
 
 
 def checksum(values: NDArray[Any], box: Box) -> int:
-    """What `values`, which lie in `box`, add to the checksum of their array, modulo `PRIME`."""
+    """Return what `values`, which lie in `box`, add to the checksum of their array, modulo `PRIME`."""
     return sum(total for _, total in _terms(values, box, None)) % PRIME
 
 
 def checksums_along(values: NDArray[Any], box: Box, axis: int) -> list[int]:
-    """The `checksum` of each slice of `values` along `axis`."""
+    """Return the `checksum` of each slice of `values` along `axis`."""
     if values.ndim == 1:
         return [checksum(values[n : n + 1], (slice(i, i + 1),)) for n, i in enumerate(range(box[0].start, box[0].stop))]
     totals = [0] * values.shape[axis]
@@ -58,7 +65,7 @@ def checksums_along(values: NDArray[Any], box: Box, axis: int) -> list[int]:
 
 
 def _terms(values: NDArray[Any], box: Box, apart: int | None) -> Iterator[tuple[int, int]]:
-    """Numbers that add up to the checksum, each with its index along the axis that is kept `apart`, if one is."""
+    """Yield numbers that add up to the checksum, each with its index along the axis that is kept `apart`, if any."""
     words = 2 if values.itemsize == 8 else 1
     *others, last = (axis for axis in slowest_first(values) if axis != apart)
     if values.shape[last] < _SHORT_ROW:
@@ -74,7 +81,7 @@ def _terms(values: NDArray[Any], box: Box, apart: int | None) -> Iterator[tuple[
 
 
 def _groups(start: int, length: int, size: int) -> Iterator[tuple[slice, int, range]]:
-    """Cut indices into a head, whole groups of `size` and a tail: where each lies, its first group, and its digits."""
+    """Cut indices into a head, whole groups of `size` and a tail. Yield each part's slice, first group and digits."""
     done = 0
     while done < length:
         group, digit = divmod(start + done, size)
@@ -85,6 +92,7 @@ def _groups(start: int, length: int, size: int) -> Iterator[tuple[slice, int, ra
 
 
 def _cuts(shape: tuple[int, ...], most: int) -> list[Box]:
+    """Cut an array of this shape into boxes of at most `most` values."""
     if math.prod(shape) <= most:
         return [tuple(slice(0, size) for size in shape)]
     tile = grow((1,) * len(shape), shape, range(len(shape)), most)
@@ -92,7 +100,10 @@ def _cuts(shape: tuple[int, ...], most: int) -> list[Box]:
 
 
 def _row_sums(bits: NDArray[Any], axis: int, digit: int) -> Floats:
-    """(..., 4): the limbs of each row's sum of products, for rows that start at `digit` and stay within one group."""
+    """Multiply each row of `bits` by the multipliers of the lowest digit, and return the sum's limbs, (..., 4).
+
+    The rows start at `digit` and stay within one group.
+    """
     is_wide = bits.itemsize == 8
     start, count = (2 * digit, 2 * bits.shape[-1]) if is_wide else (digit, bits.shape[-1])
     limbs = complex_limbs(axis)[:, start // 2 : (start + count + 1) // 2]
@@ -113,7 +124,7 @@ def _row_sums(bits: NDArray[Any], axis: int, digit: int) -> Floats:
 
 
 def _as_words(bits: NDArray[np.int64]) -> NDArray[np.int32]:
-    """The low and the high word of each value in turn."""
+    """View 64-bit values as 32-bit words, with the low word of each value first."""
     if bits.strides[-1] != 8 or sys.byteorder != "little":
         bits = np.ascontiguousarray(bits, "<i8")
     return bits.view("<i4")
@@ -133,7 +144,10 @@ def _finish(sums: Floats, dimensions: list[_Digits], words: int, keeps_first: bo
 
 
 def _digit_sums(sums: Floats, start: int, table: Floats) -> Floats:
-    """From (..., indices, 4) to (..., groups, 4). Halves of 2²⁶ times limbs of 2¹⁵, 2,048 times, stay exact."""
+    """Sum over one digit, from (..., indices, 4) to (..., groups, 4).
+
+    The sums are cut in two first: 2,048 products of halves of 2²⁶ with limbs of 2¹⁵ add up exactly.
+    """
     *others, length, _ = sums.shape
     halves = np.empty((2, math.prod(others), length, 4))
     low, high, sums = halves[0], halves[1], sums.reshape(-1, length, 4)
@@ -155,13 +169,13 @@ def _random_numbers(name: str, count: int) -> list[int]:
 
 
 def _radix(words: int) -> int:
-    """How many values, each of so many 32-bit `words`, go into one exact sum."""
+    """Return the base of the digits: how many values, each of so many 32-bit `words`, go into one exact sum."""
     return 256 // words
 
 
 @functools.cache
 def complex_limbs(axis: int) -> NDArray[np.complex128]:
-    """(2, 128, 1): the limbs of the lowest digit, as two Gaussian integers for each pair of 32-bit words.
+    """Return the limbs of the lowest digit, (2, 128, 1), as two Gaussian integers for each pair of 32-bit words.
 
     One complex product does the work of two real ones while it loads the data once.
     """
@@ -174,7 +188,7 @@ def complex_limbs(axis: int) -> NDArray[np.complex128]:
 
 @functools.cache
 def limb_worths(words: int) -> tuple[int, ...]:
-    """What the real and imaginary parts of the two complex limbs are worth."""
+    """Return the numbers, modulo `PRIME`, that the real and imaginary parts of the two complex limbs stand for."""
     if words == 1:  # with a root of -1 here, the changes (0, 0) and (1, 1) of a 2 × 2 square would cancel
         return tuple(_random_numbers("worths", 4))
     (second,) = _random_numbers("worths", 1)  # a value is its first word plus its second times the root
@@ -183,6 +197,7 @@ def limb_worths(words: int) -> tuple[int, ...]:
 
 @functools.cache
 def _digit_multipliers(words: int, axis: int, place: int) -> list[int]:
+    """Return the multiplier for each value of the digit at `place` of an index along `axis`."""
     if place:  # leading zeros count for nothing
         return [1, *_random_numbers(f"digits {axis} {place}", _radix(words) - 1)]
     limbs = complex_limbs(axis)[:, :, 0].T
@@ -193,7 +208,7 @@ def _digit_multipliers(words: int, axis: int, place: int) -> list[int]:
 
 
 def multiplier(words: int, axis: int, index: int, place: int = 0) -> int:
-    """The multiplier of an index, or of what is left of one without its `place` lowest digits."""
+    """Return the multiplier of an index, or of what is left of one without its `place` lowest digits."""
     product = 1
     while index or not place:
         index, digit = divmod(index, _radix(words))
@@ -203,7 +218,10 @@ def multiplier(words: int, axis: int, index: int, place: int = 0) -> int:
 
 @functools.cache
 def _limb_table(words: int, axis: int, place: int, worths: tuple[int, ...]) -> Floats:
-    """(2, 4 × radix, 4): takes the low and high halves of limbs with `worths`, times a digit's number, to `_BINARY`."""
+    """Return the matrices, (2, 4 × radix, 4), that multiply sums by the multipliers of the digit at `place`.
+
+    They take the low and the high halves of limbs with these `worths`, and give limbs of an ordinary binary number.
+    """
     numbers = _digit_multipliers(words, axis, place)
     products = [
         (half * number * worth + _BIAS) % PRIME for half in (1, _HALF) for number in numbers for worth in worths
