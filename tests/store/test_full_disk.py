@@ -17,8 +17,7 @@ import streampca
 from streampca.cli import main
 from streampca.errors import StoreError
 from streampca.model import Coordinate
-from streampca.store.deferred_error import DeferredErrorFile
-from streampca.store.outputs import create_output
+from streampca.store.outputs import DeferredErrorFile, create_output
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from store.bundles import numbered
 
 from streampca.errors import StoreError
 from streampca.store.commit import commit
-from streampca.store.lock import locked
+from streampca.store.swap import LockedError, locked
 
 
 def test_the_holder_may_write_and_nobody_else(tmp_path):
@@ -51,6 +51,23 @@ def test_neither_a_dead_process_nor_its_orphan_holds_the_lock(tmp_path):
         os.write(release, b".")
         for descriptor in (wait, release, hear, announce):
             os.close(descriptor)
+
+
+def test_a_plain_flock_as_earlier_releases_take_and_ours_exclude_each_other(tmp_path):
+    path, file = tmp_path / "pca.zarr", tmp_path / ".streampca-lock-pca.zarr"
+    with file.open("w") as theirs:
+        fcntl.flock(theirs, fcntl.LOCK_EX)
+        with pytest.raises(LockedError), locked(path):
+            pass
+    with locked(path), file.open() as theirs, pytest.raises(BlockingIOError):
+        fcntl.flock(theirs, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def test_a_lock_file_that_another_user_left_is_taken_over(public_folder, unprivileged):
+    public_folder.chmod(0o777)
+    (public_folder / ".streampca-lock-pca.zarr").touch(0o444)
+    assert unprivileged(lambda: commit(public_folder / "pca.zarr", numbered(1), overwrite=False)).error is None
+    assert os.listdir(public_folder) == ["pca.zarr"]
 
 
 def failing_with(code):

@@ -16,7 +16,7 @@ import zarr
 from streampca.boxes import Grid, whole
 from streampca.errors import StoreError, UsageError
 from streampca.model import Coordinate
-from streampca.store import output_kinds
+from streampca.store import outputs
 from streampca.store.commit import read
 from streampca.store.outputs import check_output_kind, create_output, read_output_attrs
 
@@ -39,8 +39,8 @@ def load(path):
 @every_kind
 @pytest.mark.parametrize("seed", range(6))
 def test_threads_may_write_any_boxes_in_any_order_and_twice(tmp_path, monkeypatch, name, seed):
-    monkeypatch.setattr(output_kinds, "_SMALL_CHUNK", 16)
-    monkeypatch.setattr(output_kinds, "_TINY_CHUNK", 8)
+    monkeypatch.setattr(outputs, "_SMALL_CHUNK", 16)
+    monkeypatch.setattr(outputs, "_TINY_CHUNK", 8)
     rng = np.random.default_rng(seed)
     shape = tuple(rng.integers(4, 10, 1 + seed % 3).tolist())
     hint, phase = tuple(rng.integers(2, 6, len(shape)).tolist()), (seed % 2,) * len(shape)
@@ -159,7 +159,7 @@ def test_only_our_stores_have_attributes(tmp_path):
     ],
 )
 def test_chunks_are_of_a_sensible_size(shape, hint):
-    assert 1 << 16 <= 4 * math.prod(output_kinds._chunks_for(shape, hint, 4)) <= 1 << 26
+    assert 1 << 16 <= 4 * math.prod(outputs._chunks_for(shape, hint, 4)) <= 1 << 26
 
 
 @every_kind

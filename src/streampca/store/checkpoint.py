@@ -1,6 +1,5 @@
 """The partial results from which a killed fit resumes."""
 
-import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,11 +9,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from streampca.errors import OutputExistsError
-from streampca.store.bundle import Bundle
+from streampca.store.bundle import Bundle, read_bundle, write_bundle
 from streampca.store.disk import AnyPath, discard, explained, read_file, resolve, write_file
-from streampca.store.layout import read_bundle, write_bundle
-from streampca.store.swap import current, remove, staged
-from streampca.store.zarr_chunks import DamageError
+from streampca.store.swap import find_current, remove, staged
+from streampca.store.zarr_chunks import DamageError, digest_bytes
 from streampca.system.files import opened
 from streampca.version import __version__
 
@@ -33,12 +31,12 @@ class Checkpoints:
 
     @property
     def exist(self) -> bool:
-        """For this job."""
+        """Whether the folder holds checkpoints of this job."""
         return self._key_on_disk() == self._key
 
     def load(self, name: str) -> dict[str, NDArray[Any]] | None:
-        """What was last saved under `name` for this key, unless it is damaged."""
-        if not self._is_ready() or not (place := current(self._entry(name))):
+        """Return what this job last saved under `name`, or None if there is nothing or it is damaged."""
+        if not self._claim_folder() or not (place := find_current(self._entry(name))):
             return None
         with suppress(OSError, EOFError, DamageError), opened(place) as root:
             bundle = read_bundle(root)[0]
@@ -50,7 +48,7 @@ class Checkpoints:
     def save(self, name: str, arrays: Mapping[str, NDArray[Any]]) -> None:
         """Replace the entry `name`. After a failure or a kill, the earlier one is still there."""
         with explained("write", self._name):
-            if not self._is_ready():
+            if not self._claim_folder():
                 with staged(self._name) as new:
                     os.mkdir(new, 0o700)  # unlike a model, work in progress may hold rows of the data
                     write_file(new / _MARKER, self._key.encode())
@@ -66,14 +64,15 @@ class Checkpoints:
     def _entry(self, name: str) -> Path:
         return self._folder / _digest(name)
 
-    def _is_ready(self) -> bool:
-        """Whether the folder is there for this key. One for another key is removed."""
+    def _claim_folder(self) -> bool:
+        """Remove the folder if it is another job's, and return whether this job's is there."""
         key = self._key_on_disk()
         if key not in (None, self._key):
             remove(self._name)
         return key == self._key
 
     def _key_on_disk(self) -> str | None:
+        """Return the key of the job that made the folder, or None if there is no folder. Raise if it is not ours."""
         with explained("read", self._name):
             if not self._folder.exists():
                 return None
@@ -86,4 +85,4 @@ class Checkpoints:
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+    return digest_bytes(text.encode(errors="backslashreplace"))

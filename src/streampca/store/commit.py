@@ -7,15 +7,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from streampca.errors import InputNotFoundError, OutputExistsError, StoreError
-from streampca.store.bundle import Bundle
+from streampca.store.bundle import FORMAT, Bundle, read_bundle, read_manifest, read_outline, token_of, write_bundle
 from streampca.store.disk import AnyPath, explained, resolve
-from streampca.store.guard import check_output, replacing
-from streampca.store.layout import FORMAT, read_bundle, read_manifest, read_outline, token_of, write_bundle
-from streampca.store.lock import locked
-from streampca.store.ownership import has_manifest, root_attrs
-from streampca.store.swap import current, recovered
-from streampca.store.zarr_chunks import DamageError
-from streampca.store.zarr_metadata import Json
+from streampca.store.guard import check_output, has_manifest, replacing, root_attrs
+from streampca.store.swap import find_current, locked, recovered
+from streampca.store.zarr_chunks import DamageError, Json
 from streampca.system.files import opened
 
 T = TypeVar("T")
@@ -31,7 +27,7 @@ def commit(
     overwrite_unchanged = replaces is not None and not overwrite
     check_output(path, overwrite=overwrite or overwrite_unchanged, inputs=inputs)
     with locked(path):
-        if overwrite_unchanged and current(resolve(path)) and _token_on_disk(path) != replaces:
+        if overwrite_unchanged and find_current(resolve(path)) and _token_on_disk(path) != replaces:
             raise OutputExistsError(
                 f"someone has changed {os.fspath(path)} since it was read: load it again, save to another path, "
                 "or pass --force (overwrite=True in Python) to discard their change"
@@ -41,18 +37,18 @@ def commit(
 
 
 def read(path: AnyPath) -> tuple[Bundle, str]:
-    """The model at `path`, with every byte checked, and its token."""
+    """Return the model at `path`, with every byte checked, and its token."""
     return _read_whole(path, read_bundle)
 
 
 def read_attrs(path: AnyPath) -> tuple[Json, Json]:
-    """A model's attributes and record, without reading its arrays."""
+    """Return a model's attributes and record, without reading its arrays."""
     attrs, manifest = _read_whole(path, read_manifest)
     return attrs, manifest["record"]
 
 
 def outline(path: AnyPath) -> Bundle:
-    """The model at `path` with the shapes and types of its arrays, but none of their values."""
+    """Return the model at `path` with the shapes and types of its arrays, but none of their values."""
     return _read_whole(path, read_outline)
 
 
@@ -63,7 +59,10 @@ def _token_on_disk(path: AnyPath) -> str | None:
 
 
 def _read_whole(path: AnyPath, reader: Callable[[int], T]) -> T:
-    """Read through one open folder, which no writer changes: a commit can only delete it, and we then start again."""
+    """Call `reader` with a descriptor of the model's folder, so that it never sees parts of two models.
+
+    No writer changes a folder once it is in place. A commit can only delete it, and we then start again.
+    """
     target, name = resolve(path), os.fspath(path)
     with explained("read", path):
         while place := recovered(target):
@@ -74,7 +73,7 @@ def _read_whole(path: AnyPath, reader: Callable[[int], T]) -> T:
                 try:
                     return _read_model(name, root, reader)
                 except OSError:
-                    if (place := current(target)) and os.path.samestat(identity, os.stat(place)):
+                    if (place := find_current(target)) and os.path.samestat(identity, os.stat(place)):
                         raise
         with suppress(FileNotFoundError, NotADirectoryError):
             os.stat(target)  # a folder that we may not enter is not a missing model
@@ -82,6 +81,7 @@ def _read_whole(path: AnyPath, reader: Callable[[int], T]) -> T:
 
 
 def _read_model(name: str, root: int, reader: Callable[[int], T]) -> T:
+    """Check that the open folder `root` is a model that this version can read, and call `reader` on it."""
     attrs = root_attrs(Path(), root) or {}
     if isinstance(attrs.get("format"), int) and attrs["format"] > FORMAT:
         raise StoreError(

@@ -34,7 +34,7 @@ _REMEDIES = {
 
 
 def resolve(path: AnyPath) -> Path:
-    """The absolute path behind any symbolic links, so that every spelling of it names one lock and one output."""
+    """Return the absolute path behind any symbolic links, so that every spelling names one lock and one output."""
     if not isinstance(path, str | os.PathLike) or "\0" in os.fspath(path):
         raise UsageError(f"a model or an output must be given by its path, not as {reprlib.repr(path)}")
     if url := _URL.match(os.fspath(path)):  # the rest of a URL may hold a secret
@@ -45,7 +45,7 @@ def resolve(path: AnyPath) -> Path:
 
 
 def sibling(path: Path, role: str) -> Path:
-    """A hidden name beside `path`, with the same extensions."""
+    """Return the hidden path `.streampca-ROLE-NAME` beside `path`. It has the same extensions, even if shortened."""
     name = os.fsencode(path.name)
     tail = path.name if len(name) <= _LONGEST_NAME else hashlib.sha256(name).hexdigest()[:16] + path.name[-32:]
     return path.parent / f".streampca-{role}-{tail}"
@@ -65,11 +65,13 @@ def explained(verb: str, path: AnyPath) -> Iterator[None]:
 
 
 def read_file(path: AnyPath, folder: int | None = None) -> bytes:
+    """Return all of a file, whose `path` may be relative to the open `folder`."""
     with opened(path, folder=folder) as descriptor, open(descriptor, "rb", closefd=False) as file:
         return file.read()
 
 
 def write_file(path: Path, content: bytes) -> None:
+    """Create a file, which must not exist yet."""
     with opened(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as descriptor:
         write_from(descriptor, 0, memoryview(content))
 

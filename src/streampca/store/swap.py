@@ -1,4 +1,4 @@
-"""Replacing a file or a folder in one step.
+"""Replacing a file or a folder in one step, by one writer at a time.
 
 The new one is built under a hidden name beside the old, synced, and renamed. A folder cannot be renamed over another,
 so the two are exchanged. Where the filesystem cannot do that (NFS), the old one is first moved aside; until the second
@@ -7,15 +7,40 @@ rename it still counts as the current one, and if that rename never comes, it is
 
 import os
 import re
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from streampca.errors import StoreError
 from streampca.store.disk import AnyPath, discard, explained, resolve, sibling, sync_tree
-from streampca.store.lock import locked
 from streampca.system.files import copy_permissions, exchange, sync
+from streampca.system.lock import hold_lock
 
 _LEFTOVER = re.compile(r"\.streampca-((?:new|old)-[0-9a-f]{8})-")
+
+
+class LockedError(StoreError):
+    """Another job is writing the same path."""
+
+
+@contextmanager
+def locked(path: AnyPath) -> Iterator[None]:
+    """Keep other writers from `path`, which need not exist. The thread that holds the lock may take it again."""
+    file, name = sibling(resolve(path), "lock"), os.fspath(path)
+
+    def warn() -> None:
+        message = f"the filesystem of {name} has no locks: make sure that no other job writes it"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    with ExitStack() as stack:
+        with explained("write", path):  # only while locking: the caller explains its own errors
+            try:
+                stack.enter_context(hold_lock(file, if_unsupported=warn))
+            except BlockingIOError:
+                message = f"{name} is locked: another streampca job is writing it; wait for that job to end"
+                raise LockedError(message) from None
+        yield
 
 
 @contextmanager
@@ -35,8 +60,8 @@ def staged(path: AnyPath) -> Iterator[Path]:
                 tidy(target)
 
 
-def current(target: Path) -> Path | None:
-    """Where the contents of `target` are now, if anywhere."""
+def find_current(target: Path) -> Path | None:
+    """Return where the contents of `target` are now: there, aside during a replacement, or nowhere (None)."""
     for _ in range(3):  # a writer may finish its two renames while we look
         if os.path.exists(target):
             return target
@@ -49,17 +74,17 @@ def current(target: Path) -> Path | None:
 
 
 def recovered(target: Path) -> Path | None:
-    """As `current`, but what a killed writer left aside is put back if we may, so that other tools find it."""
-    if current(target) not in (None, target):
+    """Return `find_current(target)`, after trying to put back what a killed writer left aside, for other tools."""
+    if find_current(target) not in (None, target):
         with suppress(OSError), locked(target):
             tidy(target)
-    return current(target)
+    return find_current(target)
 
 
 def tidy(target: Path) -> None:
     """Undo a replacement that stopped halfway, and remove what writers left. The caller holds the lock."""
     if leftovers := _leftovers(target):
-        if (place := current(target)) not in (None, target):
+        if (place := find_current(target)) not in (None, target):
             os.rename(str(place), target)
         for path in leftovers.values():
             discard(path)
@@ -76,6 +101,7 @@ def remove(path: AnyPath) -> None:
 
 
 def _install(new: Path, target: Path, old: Path) -> None:
+    """Sync `new` and rename it to `target`. What was there ends up at `new` or at `old`, as a leftover."""
     exists = target.exists()
     if exists and new.is_dir() == target.is_dir():
         copy_permissions(target, new)
@@ -97,11 +123,15 @@ def _install(new: Path, target: Path, old: Path) -> None:
 
 
 def _fresh_names(target: Path) -> tuple[Path, Path]:
-    """Never the same twice, so that a worker that outlives a killed run cannot write into the next one's output."""
+    """Return hidden names beside `target` for its new contents and for its old.
+
+    They are random, so that a worker that outlives a killed run cannot write into the next one's output.
+    """
     run = os.urandom(4).hex()
     return sibling(target, f"new-{run}"), sibling(target, f"old-{run}")
 
 
 def _leftovers(target: Path) -> dict[str, Path]:
+    """Return the hidden paths that writers of `target` have made, by their roles, such as `new-1a2b3c4d`."""
     matches = filter(None, map(_LEFTOVER.match, os.listdir(target.parent)))
     return {m[1]: target.parent / m.string for m in matches if sibling(target, m[1]).name == m.string}

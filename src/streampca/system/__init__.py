@@ -1,1 +1,1 @@
-"""What differs between operating systems: limits on memory and cores, and where scratch files can go."""
+"""The calls that differ between operating systems: files, locks, memory, limits, scratch space and signals."""

@@ -12,23 +12,28 @@ _LIBRARIES = 120 << 20  # what is imported only when it is needed: SciPy, h5py, 
 
 @dataclass(frozen=True)
 class Limit:
+    """One limit on the address space, and how much of it threads take."""
+
     spare: int
     """The bytes that may still be mapped."""
     thread_bytes: int
     """What each thread maps before it has any data."""
 
     def most_threads(self) -> int:
-        """As many as leave half of the space for the data."""
+        """Return the most threads that leave half of the space for the data."""
         return max(1, (self.spare - _LIBRARIES) // 2 // self.thread_bytes)
 
     def room(self, threads: int) -> int:
-        """The bytes that are left for arrays."""
+        """Return the bytes that are left for arrays once the libraries and the `threads` have theirs."""
         # An earlier job may have mapped all this already, so a tight limit still leaves a share for small jobs.
         return max(self.spare - _LIBRARIES - threads * self.thread_bytes, self.spare // 8, 1)
 
 
 def limits() -> list[Limit]:
-    """Those that are set. Only Linux enforces them."""
+    """Return those of `ulimit -v` and `ulimit -d` that are set. Only Linux enforces them.
+
+    They limit what a process maps, which is far more than what it touches.
+    """
     if sys.platform != "linux":
         return []
     import resource

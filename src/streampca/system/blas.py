@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 _lock = threading.Lock()
-_wishes: list[int] = []
+_requested: list[int] = []
+"""The count that each open `blas_threads` block has asked for."""
 _original: list[int] = []
+"""Each library's count before the first of those blocks."""
 
 
 @functools.cache
@@ -19,26 +21,32 @@ def _libraries() -> list[Any]:
 
 
 def threads_for(multiplications: float) -> contextlib.AbstractContextManager[None]:
-    """One thread for small work: more would gain nothing, and on a busy machine they wait on each other for long."""
+    """Limit BLAS to one thread if the work is small.
+
+    More would gain nothing, and on a busy machine they wait on each other for long.
+    """
     return blas_threads(1) if multiplications < 2e8 else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
 def blas_threads(count: int) -> Iterator[None]:
-    """Overlapping uses, in any order and from any thread, get the smallest count; the last one restores the setting."""
+    """Run BLAS on `count` threads inside the block.
 
-    def settle() -> None:
+    Blocks that overlap, in any order and from any thread, get the smallest count. The last to end restores the setting.
+    """
+
+    def apply_smallest() -> None:
         for library, original in zip(_libraries(), _original, strict=True):
-            library.set_num_threads(min(_wishes, default=original))
+            library.set_num_threads(min(_requested, default=original))
 
     with _lock:
-        if not _wishes:
+        if not _requested:
             _original[:] = [library.get_num_threads() for library in _libraries()]
-        _wishes.append(count)
-        settle()
+        _requested.append(count)
+        apply_smallest()
     try:
         yield
     finally:
         with _lock:
-            _wishes.remove(count)
-            settle()
+            _requested.remove(count)
+            apply_smallest()

@@ -18,7 +18,7 @@ _LIMITS = ("memory.max", "memory.high", "memory.limit_in_bytes")
 
 @functools.cache
 def _cgroup_folders(root: Path = Path("/")) -> tuple[Path, ...]:
-    """This process's control groups and those above them, under both versions of the interface."""
+    """Return the folders of this process's control groups and of those above them, in both versions of cgroups."""
     listing, base, folders = root / "proc/self/cgroup", root / "sys/fs/cgroup", []
     for line in listing.read_text().splitlines() if listing.exists() else ():
         _, controllers, name = line.split(":", 2)
@@ -29,21 +29,23 @@ def _cgroup_folders(root: Path = Path("/")) -> tuple[Path, ...]:
 
 
 def _words(path: Path) -> list[str]:
+    """Return the words of a file, or none if it cannot be read."""
     try:
         return path.read_text().split()
     except OSError:
         return []
 
 
+@functools.cache
 def total_memory() -> int:
-    """The bytes of RAM that the machine has, whatever is in use and whatever limits this process."""
+    """Return the bytes of RAM that the machine has, whatever is in use and whatever limits this process."""
     import psutil
 
     return int(psutil.virtual_memory().total)
 
 
 def available_memory(root: Path = Path("/")) -> int:
-    """The bytes that this process can add to its resident set. `root` is where /proc and /sys are."""
+    """Return the bytes that this process can add to its resident set. `root` is where /proc and /sys are."""
     import psutil
 
     available = int(psutil.virtual_memory().available)
@@ -59,6 +61,7 @@ def available_memory(root: Path = Path("/")) -> int:
 
 @functools.cache
 def available_cores(root: Path = Path("/")) -> int:
+    """Return the number of cores that this process may run on, or its CPU quota if that is lower."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for folder in _cgroup_folders(root):
         quota = _words(folder / "cpu.max") or _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")

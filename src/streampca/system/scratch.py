@@ -13,7 +13,7 @@ _RAM_DEVICES = ("/dev/ram", "/dev/zram")
 
 
 def scratch_folder(size: int) -> str:
-    """The usual temporary folder, unless that is a RAM disk and a real disk can be found.
+    """Return the usual temporary folder, unless that is a RAM disk and a real disk can be found.
 
     Of the real disks, it is the first with `size` bytes free, or else the one with the most.
     """
@@ -30,7 +30,7 @@ def scratch_folder(size: int) -> str:
 
 
 def _other_folders() -> Iterator[str]:
-    """Local disks first, since a cluster's scratch space and home folders are usually on the network."""
+    """Yield other places for scratch files: local disks first, since a cluster's other folders are on the network."""
     yield from ("/var/tmp", "/tmp", os.environ.get("SCRATCH", ""))
     yield os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     with suppress(OSError):  # the working folder may have been removed
@@ -43,6 +43,7 @@ def is_ram_disk(folder: str) -> bool:
 
 @functools.lru_cache(maxsize=16)  # a cluster's node may have thousands of mounts, and a plan asks many times
 def _is_in_ram(folder: str, device: int) -> bool:
+    """Whether `folder` is on a mount in RAM. `device` only keys the cache, so that a new mount is noticed."""
     import psutil
 
     try:

@@ -11,6 +11,7 @@ _GRACE = 2.0  # seconds in which a repeat does not cut the clean-up short: `time
 
 
 def run_stoppably(job: Callable[[], None], tell: Callable[[str], None]) -> None:
+    """Run `job`, and raise `KeyboardInterrupt` in it on a signal to stop. Then `tell` the user, and end the process."""
     received: list[tuple[signal.Signals, float]] = []
 
     def unwind(number: int, frame: object) -> None:
