@@ -9,7 +9,8 @@ import tifffile
 
 from streampca import formats
 from streampca.errors import UsageError
-from streampca.formats.imaging.export import select_geometry, write_maps
+from streampca.formats.geometry import select_geometry
+from streampca.formats.imaging.export import write_maps
 
 VOLUMES = np.random.default_rng(0).normal(size=(8, 7, 6, 3)).astype(np.float32)
 MAPS = np.moveaxis(VOLUMES, -1, 0)

@@ -13,7 +13,7 @@ from streampca.boxes import shape_of, whole
 from streampca.errors import DataError
 from streampca.formats.base import allocate
 from streampca.formats.binary import compressed
-from streampca.formats.binary.gzipped import Gzipped
+from streampca.formats.imaging.volumes import GzipArray
 
 BOLD = np.random.default_rng(0).integers(0, 4000, (8, 7, 6, 10)).astype(np.int16)
 AFFINE = np.array([[0, -2.0, 0, 90], [3, 0, 0, -126], [0, 0, 4, -72], [0, 0, 0, 1]])
@@ -63,8 +63,8 @@ def test_slope_and_intercept_are_applied_in_float64(tmp_path):
 
 
 def test_rising_reads_inflate_the_file_once(tmp_path, monkeypatch):
-    array, starts, start = bold(tmp_path / "a.nii.gz"), [], Gzipped.open
-    monkeypatch.setattr(Gzipped, "open", lambda self: starts.append(1) or start(self))
+    array, starts, start = bold(tmp_path / "a.nii.gz"), [], GzipArray.open
+    monkeypatch.setattr(GzipArray, "open", lambda self: starts.append(1) or start(self))
     for first in (0, 2, 6, 8):
         np.testing.assert_array_equal(read(array, volumes(first, first + 2)), BOLD[..., first : first + 2])
     assert array.header.sequential and len(starts) == 1

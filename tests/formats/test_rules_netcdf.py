@@ -15,7 +15,7 @@ from chunked import assert_reads, read, values
 import streampca
 from streampca import formats
 from streampca.errors import DataError
-from streampca.formats.conventions import gaps
+from streampca.formats.conventions import decoded
 
 SHAPE = (12, 4, 5)
 TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"]
@@ -165,8 +165,8 @@ def test_series_that_are_missing_throughout_large_integers_are_masked(path):
 @pytest.mark.parametrize("missing", ["drop-samples", "mean"])
 @pytest.mark.parametrize("gap", [np.s_[:, 55, 40], np.s_[5, 3, 4]])
 def test_each_remedy_for_a_gap_that_opening_does_not_see(path, monkeypatch, gap, missing):
-    monkeypatch.setattr(gaps, "_TILE_BYTES", 2000)
-    monkeypatch.setattr(gaps, "_LOOK_BYTES", 2000)
+    monkeypatch.setattr(decoded, "_TILE_BYTES", 2000)
+    monkeypatch.setattr(decoded, "_LOOK_BYTES", 2000)
     stored = values((12, 60, 50), "i2")
     stored[gap] = netCDF4.default_fillvals["i2"]
     write(path, stored, chunksizes=(1, 10, 50))
@@ -294,7 +294,7 @@ def test_a_double_missing_value_of_singles_is_missing_through_xarray_too(path, f
 @pytest.mark.parametrize("missing", ["error", "drop-samples"])
 @pytest.mark.parametrize("look_bytes", [100, 1 << 20])
 def test_integers_that_gain_their_first_gap_as_they_grow(path, tmp_path, monkeypatch, solver, missing, look_bytes):
-    monkeypatch.setattr(gaps, "_TILE_BYTES", look_bytes)
+    monkeypatch.setattr(decoded, "_TILE_BYTES", look_bytes)
     stored, model = values((16, 4, 5), "i2"), tmp_path / "model.zarr"
     stored[9, 1, 1] = netCDF4.default_fillvals["i2"]
     write(path, stored[:8], unlimited=True)

@@ -1,11 +1,9 @@
 """One file a format, behind the contract in `base`. Importing this package imports no format's library."""
 
 from streampca.formats.base import Array, Header, allocate
-from streampca.formats.catalog import list_arrays, open_path
+from streampca.formats.catalog import list_arrays, list_paths, open_path, open_paths, wrap
 from streampca.formats.files import is_hdf5
 from streampca.formats.geometry import same_geometry
-from streampca.formats.many_files import list_paths, open_paths
-from streampca.formats.objects.catalog import wrap
 from streampca.formats.paths import expand
 from streampca.formats.stacks import is_acquisition, is_single_image, names_no_time, parts_of, spans_files, stack
 

@@ -1,26 +1,89 @@
-"""Which format a path is in. A new format is one module with `open_file(path, dataset)`, and one line here."""
+"""The two tables of formats, one for files and one for objects, and the functions that open an input through them.
 
+A new format is one module, and one line in `FILE_FORMATS` or `OBJECT_FORMATS`. The tables give each module by its
+import path, so that neither it nor its library is imported until an input needs it. If the format has been refused
+until now, also delete its refusal from `_NOT_READ` and from `signatures`.
+"""
+
+import contextlib
 import importlib
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
 
 from streampca.errors import DataError
 from streampca.formats.base import Array
 from streampca.formats.files import COPY_AGAIN, explained, is_hdf5
+from streampca.formats.objects import numpy_array
+from streampca.formats.stacks import Attempt
 from streampca.formats.urls import is_url, public
 
-_FORMATS = {
-    "binary.npy": (".npy",),
-    "binary.npz": (".npz",),
-    "imaging.nifti": (".nii", ".nii.gz"),
-    "imaging.mgh": (".mgh", ".mgz", ".mgh.gz"),
-    "imaging.tiff": (".tif", ".tiff", ".btf", ".tf8"),
-    "hdf5.reader": (".h5", ".hdf5", ".he5", ".nwb"),
+
+class FileFormat(NamedTuple):
+    """A line of `FILE_FORMATS`: how the files of one format are recognised, and which module reads them."""
+
+    title: str
+    """What the format is called in the message that lists those that are read."""
+    module: str
+    """The import path of a module that has `open_file(path, dataset) -> Array`."""
+    extensions: tuple[str, ...] = ()
+    """In lower case, with the dot."""
+    signature: Callable[[str, int | None], bool] | None = None
+    """A test that overrules any extension. It is given the path, and how many bytes to search (None for all)."""
+    has_datasets: bool = False
+    """Whether one file may hold several arrays. The module then also has `list_arrays(path)`."""
+    joins_files: bool = False
+    """Whether several files may be one array. The module then also has `has_signature`, `open_files`, `list_files`."""
+    is_folder: bool = False
+    """Whether this is the format of every folder and URL, and of no single file."""
+    is_headerless: bool = False
+    """Whether this is the format of any other file if `raw` is given. `open_file` then gets `raw` for `dataset`."""
+
+    def load(self) -> ModuleType:
+        return importlib.import_module(self.module)
+
+
+FILE_FORMATS = (
+    FileFormat(
+        "HDF5, NWB, netCDF-4, MATLAB v7.3",
+        "streampca.formats.hdf5.reader",
+        (".h5", ".hdf5", ".he5", ".nwb"),
+        signature=is_hdf5,
+        has_datasets=True,
+    ),
+    FileFormat("Zarr", "streampca.formats.zarr.reader", (".zarr", ".nwb"), has_datasets=True, is_folder=True),
+    FileFormat(".npy", "streampca.formats.binary.npy", (".npy",)),
+    FileFormat(".npz", "streampca.formats.binary.npz", (".npz",), has_datasets=True),
+    FileFormat("NIfTI, CIFTI", "streampca.formats.imaging.nifti", (".nii", ".nii.gz")),
+    FileFormat("MGH", "streampca.formats.imaging.mgh", (".mgh", ".mgz", ".mgh.gz")),
+    FileFormat(
+        "TIFF",
+        "streampca.formats.imaging.tiff.reader",
+        (".tif", ".tiff", ".btf", ".tf8"),
+        has_datasets=True,
+        joins_files=True,
+    ),
+    FileFormat("headerless binary", "streampca.formats.binary.raw", is_headerless=True),
+)
+
+OBJECT_FORMATS = {
+    "h5py": "streampca.formats.hdf5.reader",
+    "zarr": "streampca.formats.zarr.reader",
+    "dask": "streampca.formats.objects.dask_array",
+    "xarray": "streampca.formats.objects.xarray_array",
+    "nibabel": "streampca.formats.objects.nibabel_image",
+    "netCDF4": "streampca.formats.objects.netcdf_variable",
+    "h5netcdf": "streampca.formats.objects.netcdf_variable",
+    "pandas": "streampca.formats.tables.dataframe",
+    "polars": "streampca.formats.tables.arrow",
+    "pyarrow": "streampca.formats.tables.arrow",
 }
-"""Each module's extensions. Folders and URLs are Zarr, and HDF5 is also known by its signature."""
+"""For each package that defines a kind of array, the import path of a module that has `wrap(data) -> Array`."""
 
 _NOT_READ = {
     (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".xls", ".xlsx", ".parquet", ".feather"): (
@@ -33,79 +96,149 @@ _NOT_READ = {
     (".mtx",): "a sparse matrix, and streampca reads dense arrays: use scikit-learn's PCA, which takes sparse ones",
     (".hdr", ".img"): "half of an Analyze or NIfTI pair: join the two with `nib-convert IN.img OUT.nii`",
 }
-_UNKNOWN = (
-    "not in a format that streampca reads (HDF5, NWB, netCDF-4, MATLAB v7.3, Zarr, .npy, .npz, NIfTI, CIFTI, MGH, "
-    "TIFF). If it is headerless binary, give its type and shape with `raw`, as in int16:-1,385"
-)
+"""The extensions of some formats that are not read, each with what to do instead."""
+_SHORT_SEARCH = 1024  # bytes; only a file with no known extension is searched to its end for a signature
+
+
+def wrap(data: object) -> Array:
+    """Return an object of this process as an `Array`, without copying or computing its values."""
+    if isinstance(data, np.ndarray):
+        return numpy_array.wrap(data)
+    if isinstance(data, Array):
+        return data
+    for kind in type(data).__mro__:
+        if module := OBJECT_FORMATS.get(kind.__module__.partition(".")[0]):
+            array: Array = importlib.import_module(module).wrap(data)
+            return array
+    return numpy_array.convert(data)
 
 
 def open_path(path: str, *, dataset: str | None = None, raw: str | None = None) -> Array:
-    """The array at `path`. Formats that have no use for `dataset` or `raw` ignore them, as a model may replay both."""
-    module = format_module(path, raw)
-    with _unless_misnamed(path):
-        array: Array = module.open_file(path, raw if module.__name__.endswith(".raw") else dataset)
+    """Open the array at a path or a URL.
+
+    A format that has no use for `dataset` or `raw` ignores it, since a model applies its options to every later input.
+    """
+    file_format = _format_of(path, raw)
+    module = file_format.load()
+    with _reporting_wrong_extension(path):
+        array: Array = module.open_file(path, raw if file_format.is_headerless else dataset)
     return array
 
 
+def open_paths(
+    paths: Sequence[str],
+    *,
+    dataset: str | None = None,
+    raw: str | None = None,
+    apart: bool = False,
+    attempt: Attempt = contextlib.nullcontext,
+) -> list[Array]:
+    """Open the arrays at `paths`, in that order. The files of one image or acquisition give one array between them.
+
+    With `apart`, each file is to be a time point, and so stands for its own pages. Each step is taken inside an
+    `attempt()`, which may swallow its error: that array is then left out.
+    """
+    arrays: dict[str, Array] = {}
+    together: dict[FileFormat, list[str]] = defaultdict(list)
+    for path in paths:
+        with attempt():
+            if file_format := _joining_format(path, raw):
+                together[file_format].append(path)
+            else:
+                arrays[path] = open_path(path, dataset=dataset, raw=raw)
+    for file_format, own in together.items():
+        arrays |= file_format.load().open_files(own, dataset, apart=apart, attempt=attempt)
+    return [arrays[path] for path in paths if path in arrays]
+
+
 def list_arrays(path: str, *, raw: str | None = None) -> list[Array]:
-    """Every numeric array at `path`."""
-    module = format_module(path, raw)
-    with _unless_misnamed(path):
-        return list(module.list_arrays(path)) if hasattr(module, "list_arrays") else [open_path(path, raw=raw)]
+    """Open every numeric array at `path`."""
+    file_format = _format_of(path, raw)
+    if not file_format.has_datasets:
+        return [open_path(path, raw=raw)]
+    module = file_format.load()
+    with _reporting_wrong_extension(path):
+        return list(module.list_arrays(path))
 
 
-@contextmanager
-def _unless_misnamed(path: str) -> Iterator[None]:
-    """A sound file with another format's extension is not damaged, whatever that format's reader makes of it."""
-    try:
-        yield
-    except DataError:
-        if os.path.isfile(path) and not _is_hdf5(path, 1024):
-            _refuse_by_signature(path)
-        raise
+def list_paths(paths: Sequence[str], *, raw: str | None = None) -> list[Array]:
+    """Open every numeric array at `paths`. One that lies in several of the files is given once."""
+    by_format: dict[FileFormat | None, list[str]] = defaultdict(list)
+    for path in paths:
+        by_format[_joining_format(path, raw)].append(path)
+    arrays: list[Array] = []
+    for file_format, own in by_format.items():
+        if file_format:
+            arrays += file_format.load().list_files(own)
+        else:
+            arrays += [array for path in own for array in list_arrays(path, raw=raw)]
+    return arrays
 
 
-def _refuse_by_signature(path: str) -> None:
-    from streampca.formats.signatures import identify
-
-    if (kind := identify(path)) and not (_by_extension(path) and path.lower().endswith(kind.endings)):
-        raise DataError(f"{path} is {kind.name}: {kind.remedy}") from None
-
-
-def format_module(path: str, raw: str | None) -> ModuleType:
-    return importlib.import_module(f"streampca.formats.{_format(path, raw)}")
-
-
-def _format(path: str, raw: str | None) -> str:
+def _format_of(path: str, raw: str | None) -> FileFormat:
+    """Return the format of a file, a folder or a URL, or raise a `DataError` that says what it is instead."""
+    folders = next(each for each in FILE_FORMATS if each.is_folder)
     if is_url(path):
-        if _by_extension(public(path)) and not public(path).lower().endswith(".nwb"):  # NWB is also kept as Zarr
-            raise DataError(f"{public(path)}: only Zarr is read by URL; download this file first")
-        return "zarr.reader"
+        if _by_extension(address := public(path)) and not address.lower().endswith(folders.extensions):
+            raise DataError(f"{address}: only Zarr is read by URL; download this file first")
+        return folders
     with explained(path):
         status = os.stat(path)
     if stat.S_ISDIR(status.st_mode):
-        return "zarr.reader"
+        return folders
     if not stat.S_ISREG(status.st_mode):
         raise DataError(f"{path} is a pipe or a device, which cannot be read twice: save it to a file first")
     if not status.st_size:
         raise DataError(f"{path} is empty (0 bytes): {COPY_AGAIN}")
-    known = _by_extension(path)
-    # Only a file with no other claim is searched to its end for a long user block.
-    if _is_hdf5(path, status.st_size if known is None else 1024):
-        return "hdf5.reader"
-    if known:
-        return known
-    _refuse_by_signature(path)
+    named = _by_extension(path)
+    if found := _by_signature(path, _SHORT_SEARCH if named else None) or named:
+        return found
+    _refuse_other_format(path)
     if raw is not None:
-        return "binary.raw"
-    reason = next((reason for endings, reason in _NOT_READ.items() if path.lower().endswith(endings)), _UNKNOWN)
-    raise DataError(f"{path} is {reason}")
+        return next(each for each in FILE_FORMATS if each.is_headerless)
+    raise DataError(f"{path} is {_why_not_read(path)}")
 
 
-def _by_extension(path: str) -> str | None:
-    return next((module for module, endings in _FORMATS.items() if path.lower().endswith(endings)), None)
+def _by_extension(path: str) -> FileFormat | None:
+    return next((each for each in FILE_FORMATS if not each.is_folder and path.lower().endswith(each.extensions)), None)
 
 
-def _is_hdf5(path: str, limit: int) -> bool:
+def _by_signature(path: str, limit: int | None) -> FileFormat | None:
     with explained(path):
-        return is_hdf5(path, limit)
+        return next((each for each in FILE_FORMATS if each.signature and each.signature(path, limit)), None)
+
+
+def _joining_format(path: str, raw: str | None) -> FileFormat | None:
+    """Return the file's format if that opens several files together, and the file is not merely named like one."""
+    file_format = _format_of(path, raw)
+    return file_format if file_format.joins_files and file_format.load().has_signature(path) else None
+
+
+def _why_not_read(path: str) -> str:
+    for extensions, reason in _NOT_READ.items():
+        if path.lower().endswith(extensions):
+            return reason
+    titles = ", ".join(each.title for each in FILE_FORMATS if not each.is_headerless)
+    return (
+        f"not in a format that streampca reads ({titles}). "
+        "If it is headerless binary, give its type and shape with `raw`, as in int16:-1,385"
+    )
+
+
+@contextlib.contextmanager
+def _reporting_wrong_extension(path: str) -> Iterator[None]:
+    """Say what a file really is, where the reader that its extension chose has called it damaged."""
+    try:
+        yield
+    except DataError:
+        if os.path.isfile(path) and not _by_signature(path, _SHORT_SEARCH):
+            _refuse_other_format(path)
+        raise
+
+
+def _refuse_other_format(path: str) -> None:
+    """Raise a `DataError` with a remedy if the file's first bytes show a format that its extension does not."""
+    from streampca.formats.signatures import identify
+
+    if (found := identify(path)) and not (_by_extension(path) and path.lower().endswith(found.endings)):
+        raise DataError(f"{path} is {found.name}: {found.remedy}") from None

@@ -1,12 +1,13 @@
 """What the formats in local files share: their errors and their stamps."""
 
+import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from streampca.boxes import Box
 from streampca.errors import DataError, InputNotFoundError, StreamPCAError
-from streampca.system.files import read_at
+from streampca.system import files as system_files
 
 COPY_AGAIN = "copy it again, or wait until it has been written"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -48,12 +49,8 @@ def explained_in_library(name: str, box: Box) -> Iterator[None]:
 @contextmanager
 def opened(location: str, name: str) -> Iterator[int]:
     """A descriptor for one read. None is kept between reads, so any number of files can be inputs."""
-    with explained(name):
-        descriptor = os.open(location, os.O_RDONLY)
-        try:
-            yield descriptor
-        finally:
-            os.close(descriptor)
+    with explained(name), system_files.opened(location) as descriptor:
+        yield descriptor
 
 
 def check_length(name: str, needed: int, present: int) -> None:
@@ -79,7 +76,12 @@ def is_hdf5(path: str | os.PathLike[str], limit: int | None = None) -> bool:
     """
     if not os.path.isfile(path):
         return False
-    with open(path, "rb", buffering=0) as file:
-        end = os.fstat(file.fileno()).st_size if limit is None else limit
+    with system_files.opened(path) as descriptor:
+        end = os.fstat(descriptor).st_size if limit is None else limit
         offsets = (0, *(1 << power for power in range(9, (end - 1).bit_length())))
-        return any(read_at(file.fileno(), offset, len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE for offset in offsets)
+        return _HDF5_SIGNATURE in (system_files.read_at(descriptor, offset, len(_HDF5_SIGNATURE)) for offset in offsets)
+
+
+def joint_stamp(stamps: Sequence[str | None]) -> str | None:
+    """Return one stamp that changes whenever any of `stamps` does, or None if any of them is unknown."""
+    return None if None in stamps else hashlib.sha256(repr(list(stamps)).encode()).hexdigest()

@@ -26,7 +26,7 @@ _UNPACK = "unpack it, and give what it holds"
 _LINE = rb"[^\0-\x08\n-\x1f]++[\r\n]++"
 
 
-class Kind(NamedTuple):
+class Signature(NamedTuple):
     name: str
     pattern: bytes
     """A regular expression for the start of the file."""
@@ -37,8 +37,8 @@ class Kind(NamedTuple):
     """The extensions under which we do read such a file."""
 
 
-def _ours(name: str, pattern: bytes, *endings: str) -> Kind:
-    return Kind(f"{name} with the wrong extension", pattern, f"rename it to end in {endings[0]}", endings=endings)
+def _ours(name: str, pattern: bytes, *endings: str) -> Signature:
+    return Signature(f"{name} with the wrong extension", pattern, f"rename it to end in {endings[0]}", endings=endings)
 
 
 def _has_tiff_directory(file: IO[bytes]) -> bool:
@@ -81,70 +81,77 @@ _NIFTI = _HEADER_348 + rb"n\+1\0|.{4}n\+2\0\r\n\x1a\n"
 _GZIP = rb"\x1f\x8b\x08[\0-\x1f].{4}[\0\x02\x04][\0-\x0d\x13\xff]"
 _NETCDF_3 = rb"CDF([\x01\x02].{4}\0\0\0\x0a\0\0|\x05.{8}\0\0\0\x0a\0{6})"
 
-_KINDS = (
+_SIGNATURES = (
     _ours("a NumPy array", rb"\x93NUMPY[\x01-\x03]\0", ".npy"),
     _ours("a NumPy archive", rb"PK\x03\x04.{26}[ -~]+\.npy", ".npz"),
     _ours("a NIfTI image", _NIFTI, ".nii"),
     _ours("a compressed NIfTI image", _GZIP, ".nii.gz")._replace(confirm=lambda f: _starts(_inflated(f), _NIFTI)),
     _ours("a FreeSurfer image", rb"\0\0\0\x01(\0...){4}\0\0\0[\0\x01\x03\x04].{4}\0\x01.{60}\0{194}", ".mgh"),
     _ours("a TIFF", rb"II[*+]\0|MM\0[*+]", ".tif", ".tiff", ".btf", ".tf8")._replace(confirm=_has_tiff_directory),
-    Kind("half of an Analyze or NIfTI pair", _HEADER_348 + rb"(ni1\0|.{4}\Z)", "run `nib-convert IN.img OUT.nii`"),
-    Kind("a DICOM file", rb".{128}DICM\x02\0", "convert its series with `dcm2niix FOLDER`"),
-    Kind("a MINC 1 image", _NETCDF_3 + rb".*MINC Version", "convert it with `mnc2nii IN OUT.nii`"),
-    Kind("a netCDF-3 file", _NETCDF_3, "convert it with `nccopy -k nc4 IN OUT`"),
-    Kind("an HDF4 file", rb"\x0e\x03\x13\x01.{6}\0\x1e\0\x01", "convert it with `h4toh5 IN OUT.h5`"),
-    Kind(
+    Signature("half of an Analyze or NIfTI pair", _HEADER_348 + rb"(ni1\0|.{4}\Z)", "run `nib-convert IN.img OUT.nii`"),
+    Signature("a DICOM file", rb".{128}DICM\x02\0", "convert its series with `dcm2niix FOLDER`"),
+    Signature("a MINC 1 image", _NETCDF_3 + rb".*MINC Version", "convert it with `mnc2nii IN OUT.nii`"),
+    Signature("a netCDF-3 file", _NETCDF_3, "convert it with `nccopy -k nc4 IN OUT`"),
+    Signature("an HDF4 file", rb"\x0e\x03\x13\x01.{6}\0\x1e\0\x01", "convert it with `h4toh5 IN OUT.h5`"),
+    Signature(
         "a GRIB file", rb"GRIB...[\x01\x02]", "open it in xarray with cfgrib, and pass a variable", _ends_with(b"7777")
     ),
-    Kind("a MATLAB file older than v7.3", rb"MATLAB 5\.0 MAT-file", "save it again with save(..., '-v7.3')"),
-    Kind("a Zeiss CZI file", rb"ZISRAWFILE", _BIOFORMATS),
-    Kind("a Nikon ND2 file", rb"\xda\xce\xbe\x0a.{12}ND2 FILE", _BIOFORMATS),
-    Kind("a Leica LIF file", rb"\x70\0\0\0.{4}\x2a.{4}<\0", _BIOFORMATS),
-    Kind("an Olympus OIR file", rb"OLYMPUSRAWFORMAT", _BIOFORMATS),
-    Kind("a Hamamatsu DCIMG file", rb"DCIMG\0\0\0", _BIOFORMATS),
-    Kind("an NRRD file", rb"NRRD000\d\r?\n", "pass nrrd.read(path)[0], from pynrrd"),
-    Kind("a MetaImage file", rb"ObjectType ?= ?Image", "convert it to NIfTI with SimpleITK"),
-    Kind("an MRC file", rb".{208}MAP [\x44\x11][\x44\x41\x11]\0\0", "pass mrcfile.mmap(path).data"),
-    Kind("a FITS file", rb"SIMPLE  = {20,}[TF]", "pass astropy.io.fits.getdata(path)"),
-    Kind("an EDF or BDF recording", rb"(0 {7}|\xffBIOSEMI).{160}[ \d]\d\D[ \d]\d\D", _MNE),
-    Kind("a FIF recording", rb"\0\0\0\x64\0\0\0\x1f\0\0\0\x14", _MNE),
-    Kind("an Axon ABF recording", rb"ABF2\0\0.\x02|ABF ...\x3f", _NEO),
-    Kind("a Blackrock, Neuralynx or Intan recording", rb"NEURAL(CD|SG|EV)|#{8} Neuralynx|\x02\x27\x91\xc6.\0.\0", _NEO),
-    Kind("a PNG image", rb"\x89PNG\r\n\x1a\n", _TO_TIFF),
-    Kind("a JPEG image", rb"\xff\xd8\xff", _TO_TIFF, _has_jpeg_segments),
-    Kind("a GIF image", rb"GIF8[79]a", _TO_TIFF, _ends_with(b";")),
-    Kind("a BMP image", rb"BM.{4}\0{4}..\0\0[\x28\x6c\x7c]\0\0\0", _TO_TIFF),
-    Kind("an AVI video", rb"RIFF.{4}AVI ", _FRAMES),
-    Kind("an MP4 or QuickTime video", rb"\0\0..ftyp[ -~]{4}", _FRAMES),
-    Kind("a Matroska video", rb"\x1a\x45\xdf\xa3.{,40}(matroska|webm)", _FRAMES),
-    Kind("a WAV recording", rb"RIFF.{4}WAVE", "pass scipy.io.wavfile.read(path)[1]"),
-    Kind("a Parquet table", rb"PAR1", _PANDAS, _ends_with(b"PAR1")),
-    Kind("an Arrow table", rb"ARROW1\0\0", _PANDAS),
-    Kind("an Excel workbook", rb"PK\x03\x04.*xl/w", _PANDAS),
-    Kind("a PyTorch file", rb"PK\x03\x04.{26}[ -~]+data\.pkl", "load it with torch.load, and pass the tensor"),
-    Kind("a zip archive", rb"PK\x03\x04", _UNPACK, zipfile.is_zipfile, (".npz",)),
-    Kind("a gzip file", _GZIP, _UNPACK, lambda file: bool(_inflated(file)), (".gz", ".mgz")),
-    Kind("a bzip2, xz or tar archive", rb"BZh\d1AY&SY|\xfd7zXZ\0|.{257}ustar[\0 ][0 ]", _UNPACK),
-    Kind("a Python pickle", rb"\x80[\x02-\x05]", "if you trust it, load it with pickle and pass the array", _is_pickle),
-    Kind("an XML file, such as GIFTI", rb"<\?xml version", "load it with its own library, and pass the array"),
-    Kind("a text file", rb"(" + _LINE + rb"){2}[^\0-\x08\v\f\x0e-\x1f]*+\Z", f"if it is a table, {_PANDAS}"),
+    Signature("a MATLAB file older than v7.3", rb"MATLAB 5\.0 MAT-file", "save it again with save(..., '-v7.3')"),
+    Signature("a Zeiss CZI file", rb"ZISRAWFILE", _BIOFORMATS),
+    Signature("a Nikon ND2 file", rb"\xda\xce\xbe\x0a.{12}ND2 FILE", _BIOFORMATS),
+    Signature("a Leica LIF file", rb"\x70\0\0\0.{4}\x2a.{4}<\0", _BIOFORMATS),
+    Signature("an Olympus OIR file", rb"OLYMPUSRAWFORMAT", _BIOFORMATS),
+    Signature("a Hamamatsu DCIMG file", rb"DCIMG\0\0\0", _BIOFORMATS),
+    Signature("an NRRD file", rb"NRRD000\d\r?\n", "pass nrrd.read(path)[0], from pynrrd"),
+    Signature("a MetaImage file", rb"ObjectType ?= ?Image", "convert it to NIfTI with SimpleITK"),
+    Signature("an MRC file", rb".{208}MAP [\x44\x11][\x44\x41\x11]\0\0", "pass mrcfile.mmap(path).data"),
+    Signature("a FITS file", rb"SIMPLE  = {20,}[TF]", "pass astropy.io.fits.getdata(path)"),
+    Signature("an EDF or BDF recording", rb"(0 {7}|\xffBIOSEMI).{160}[ \d]\d\D[ \d]\d\D", _MNE),
+    Signature("a FIF recording", rb"\0\0\0\x64\0\0\0\x1f\0\0\0\x14", _MNE),
+    Signature("an Axon ABF recording", rb"ABF2\0\0.\x02|ABF ...\x3f", _NEO),
+    Signature(
+        "a Blackrock, Neuralynx or Intan recording", rb"NEURAL(CD|SG|EV)|#{8} Neuralynx|\x02\x27\x91\xc6.\0.\0", _NEO
+    ),
+    Signature("a PNG image", rb"\x89PNG\r\n\x1a\n", _TO_TIFF),
+    Signature("a JPEG image", rb"\xff\xd8\xff", _TO_TIFF, _has_jpeg_segments),
+    Signature("a GIF image", rb"GIF8[79]a", _TO_TIFF, _ends_with(b";")),
+    Signature("a BMP image", rb"BM.{4}\0{4}..\0\0[\x28\x6c\x7c]\0\0\0", _TO_TIFF),
+    Signature("an AVI video", rb"RIFF.{4}AVI ", _FRAMES),
+    Signature("an MP4 or QuickTime video", rb"\0\0..ftyp[ -~]{4}", _FRAMES),
+    Signature("a Matroska video", rb"\x1a\x45\xdf\xa3.{,40}(matroska|webm)", _FRAMES),
+    Signature("a WAV recording", rb"RIFF.{4}WAVE", "pass scipy.io.wavfile.read(path)[1]"),
+    Signature("a Parquet table", rb"PAR1", _PANDAS, _ends_with(b"PAR1")),
+    Signature("an Arrow table", rb"ARROW1\0\0", _PANDAS),
+    Signature("an Excel workbook", rb"PK\x03\x04.*xl/w", _PANDAS),
+    Signature("a PyTorch file", rb"PK\x03\x04.{26}[ -~]+data\.pkl", "load it with torch.load, and pass the tensor"),
+    Signature("a zip archive", rb"PK\x03\x04", _UNPACK, zipfile.is_zipfile, (".npz",)),
+    Signature("a gzip file", _GZIP, _UNPACK, lambda file: bool(_inflated(file)), (".gz", ".mgz")),
+    Signature("a bzip2, xz or tar archive", rb"BZh\d1AY&SY|\xfd7zXZ\0|.{257}ustar[\0 ][0 ]", _UNPACK),
+    Signature(
+        "a Python pickle", rb"\x80[\x02-\x05]", "if you trust it, load it with pickle and pass the array", _is_pickle
+    ),
+    Signature("an XML file, such as GIFTI", rb"<\?xml version", "load it with its own library, and pass the array"),
+    Signature("a text file", rb"(" + _LINE + rb"){2}[^\0-\x08\v\f\x0e-\x1f]*+\Z", f"if it is a table, {_PANDAS}"),
 )
 
 
-def identify(path: str) -> Kind | None:
+def identify(path: str) -> Signature | None:
     """The kind of file that `path` plainly is. None if it may be headerless."""
     with explained(path), open(path, "rb") as file:
         head = file.read(_HEAD_BYTES)
-        return next((kind for kind in _KINDS if _starts(head, kind.pattern) and _confirms(kind, file)), None)
+        return next(
+            (signature for signature in _SIGNATURES if _starts(head, signature.pattern) and _confirms(signature, file)),
+            None,
+        )
 
 
 def _starts(head: bytes, pattern: bytes) -> bool:
     return re.match(pattern, head, re.DOTALL) is not None
 
 
-def _confirms(kind: Kind, file: IO[bytes]) -> bool:
+def _confirms(signature: Signature, file: IO[bytes]) -> bool:
     file.seek(0)
     try:
-        return kind.confirm(file)
+        return signature.confirm(file)
     except (ValueError, OverflowError, OSError, struct.error, zlib.error):  # the structure is not there
         return False

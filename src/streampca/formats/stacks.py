@@ -1,6 +1,5 @@
 """Several arrays, each one time point of a new leading axis."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -13,6 +12,7 @@ from streampca.boxes import Box
 from streampca.errors import DataError
 from streampca.formats.base import Array, Header, allocate
 from streampca.formats.chunked.stored_chunks import StoredChunks
+from streampca.formats.files import joint_stamp
 from streampca.formats.geometry import same_geometry
 from streampca.model import Coordinate
 
@@ -71,7 +71,7 @@ def names_no_time(array: Array) -> bool:
     return isinstance(array, Paged) and not array.is_time_point and not array.names_time
 
 
-class Stack(Array):
+class StackedArray(Array):
     def __init__(self, frames: Sequence[Array]) -> None:
         self._frames = list(frames)
         headers = [frame.header for frame in frames]
@@ -125,13 +125,12 @@ class Stack(Array):
         return self._frames[0].coordinate(axis - 1) if axis else None
 
     def stamp(self) -> str | None:
-        stamps = [frame.stamp() for frame in self._frames]
-        return None if None in stamps else hashlib.sha256(repr(stamps).encode()).hexdigest()
+        return joint_stamp([frame.stamp() for frame in self._frames])
 
 
 def stack(arrays: Sequence[Array]) -> Array:
     """The arrays as the time points of one array."""
-    return Stack(arrays)
+    return StackedArray(arrays)
 
 
 def _axes_within_frame(frame: Array) -> list[str | None]:

@@ -12,33 +12,33 @@ from numpy.typing import NDArray
 
 from streampca import costs
 from streampca.boxes import Box, Grid, grow, shape_of, whole, within
-from streampca.formats.binary.contiguous import InFile, Layout
+from streampca.formats.binary.contiguous import ByteLayout, FileArray
 from streampca.formats.files import explained
 
 _PIECE_BYTES = 1 << 19  # small enough to be still in the cache when it is copied
 
 # A selection can leave any number of streams short of their end, each with a descriptor and a buffer.
 _MOST_PAUSED = 2 * (os.cpu_count() or 1) + 8
-_paused: "weakref.WeakKeyDictionary[Streamed, None]" = weakref.WeakKeyDictionary()
+_paused: "weakref.WeakKeyDictionary[CompressedArray, None]" = weakref.WeakKeyDictionary()
 _paused_lock = threading.Lock()
 _Owner = tuple[int, str | None]
 """The process that opened a stream, and the file's stamp at that time."""
 
 
-class Streamed(InFile):
+class CompressedArray(FileArray):
     """Keeps its place between reads, so that rising boxes inflate the stream once."""
 
     signs_of_damage: tuple[type[Exception], ...]
     """What the inflater raises besides `OSError` and `EOFError`."""
 
-    def __init__(self, path: str, layout: Layout, **facts: Any) -> None:
+    def __init__(self, path: str, layout: ByteLayout, **fields: Any) -> None:
         chunks = layout.as_stored((1, *layout.as_stored(layout.shape)[1:]))
         reading = {
             "read_cost": costs.INFLATE_STREAM * layout.dtype.itemsize / 8 if layout.scaled else costs.INFLATE_STREAM,
             "read_memory": 3 << 20,
         }
         super().__init__(
-            path, layout, chunks=tuple(max(1, size) for size in chunks), sequential=True, **reading | facts
+            path, layout, chunks=tuple(max(1, size) for size in chunks), sequential=True, **reading | fields
         )
         self._verified: str | None = None  # the file's stamp when its checksum last matched
         self.__setstate__({})

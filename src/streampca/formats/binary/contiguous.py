@@ -19,7 +19,7 @@ from streampca.model import Coordinate
 
 
 @dataclass(frozen=True)
-class Layout:
+class ByteLayout:
     """Where an array's values lie in a file, and how they are decoded."""
 
     offset: int
@@ -47,9 +47,9 @@ class Layout:
         if self.intercept != 0:
             values += self.intercept
 
-    def header(self, path: str, **facts: Any) -> Header:
+    def header(self, path: str, **fields: Any) -> Header:
         """The header of this array in the file at `path`. `facts` are the fields that a layout does not imply."""
-        name, rank = facts.get("name", path), len(self.shape)
+        name, rank = fields.get("name", path), len(self.shape)
         dtype = decoded_dtype(self.dtype, name)
         if not rank:
             raise DataError(f"{name} holds a single number: give an array of samples and features")
@@ -65,7 +65,7 @@ class Layout:
             "location": os.path.abspath(path),
             "read_memory": box_io.STAGING_BYTES,
         }
-        return Header(**implied | facts)
+        return Header(**implied | fields)
 
 
 def even_steps(header: Header, axis: int, start: float = 0.0) -> Coordinate | None:
@@ -79,11 +79,11 @@ def even_steps(header: Header, axis: int, start: float = 0.0) -> Coordinate | No
     )
 
 
-class InFile(Array):
+class FileArray(Array):
     """An array in one local file."""
 
-    def __init__(self, path: str, layout: Layout, **facts: Any) -> None:
-        self.header, self.layout = layout.header(path, **facts), layout
+    def __init__(self, path: str, layout: ByteLayout, **fields: Any) -> None:
+        self.header, self.layout = layout.header(path, **fields), layout
         self.location = os.path.abspath(path)
 
     def coordinate(self, axis: int) -> Coordinate | None:
@@ -93,11 +93,11 @@ class InFile(Array):
         return stamp_of(self.location)
 
 
-class Plain(InFile):
+class UncompressedArray(FileArray):
     """Uncompressed values, of which any box is read directly."""
 
-    def __init__(self, path: str, layout: Layout, **facts: Any) -> None:
-        super().__init__(path, layout, **facts)
+    def __init__(self, path: str, layout: ByteLayout, **fields: Any) -> None:
+        super().__init__(path, layout, **fields)
         with explained(path):
             check_length(self.header.name, layout.end, os.path.getsize(path))
 

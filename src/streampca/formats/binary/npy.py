@@ -7,7 +7,7 @@ from numpy.lib import format as npy
 
 from streampca.errors import DataError
 from streampca.formats.base import Array
-from streampca.formats.binary.contiguous import Layout, Plain
+from streampca.formats.binary.contiguous import ByteLayout, UncompressedArray
 from streampca.formats.files import explained
 
 _HEADER_READERS = {
@@ -20,7 +20,7 @@ _LONGEST_HEADER = 1 << 20  # records with many fields exceed NumPy's default
 
 def open_file(path: str, dataset: str | None) -> Array:
     with explained(path), open(path, "rb") as file:
-        array = Plain(path, layout := read_layout(file, path))
+        array = UncompressedArray(path, layout := read_layout(file, path))
         file.seek(layout.end)
         if starts_array(file):
             raise DataError(
@@ -35,9 +35,9 @@ def starts_array(file: IO[bytes]) -> bool:
     return file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX
 
 
-def read_layout(file: IO[bytes], name: str) -> Layout:
+def read_layout(file: IO[bytes], name: str) -> ByteLayout:
     with explained(name, ValueError, TypeError, SyntaxError, TokenError):
         if (version := npy.read_magic(file)) not in _HEADER_READERS:
             raise ValueError(f"NumPy's format has no version {version[0]}.{version[1]}")
         shape, fortran, dtype = _HEADER_READERS[version](file, max_header_size=_LONGEST_HEADER)
-    return Layout(file.tell(), shape, dtype, fortran)
+    return ByteLayout(file.tell(), shape, dtype, fortran)

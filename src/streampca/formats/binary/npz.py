@@ -15,8 +15,8 @@ from streampca.boxes import Box
 from streampca.errors import DataError, UsageError
 from streampca.formats.base import Array, reaches_end
 from streampca.formats.binary import box_io
-from streampca.formats.binary.compressed import Streamed, finish
-from streampca.formats.binary.contiguous import Layout, Plain
+from streampca.formats.binary.compressed import CompressedArray, finish
+from streampca.formats.binary.contiguous import ByteLayout, UncompressedArray
 from streampca.formats.binary.npy import read_layout, starts_array
 from streampca.formats.files import check_length, explained, opened
 from streampca.system.files import read_into
@@ -27,7 +27,7 @@ _SPARSE_INDICES = {"indptr", "offsets", "coords", "row"}
 """SciPy and pydata/sparse save one of these beside `data` and `shape`."""
 
 
-class Deflated(Streamed):
+class CompressedMember(CompressedArray):
     signs_of_damage = (BadZipFile, zlib.error, lzma.LZMAError, NotImplementedError)  # the last for flags
 
     def open(self) -> IO[bytes]:
@@ -35,12 +35,12 @@ class Deflated(Streamed):
             return archive.open(f"{self.header.dataset}.npy")
 
 
-class Stored(Plain):
+class UncompressedMember(UncompressedArray):
     """An uncompressed member. It is read by position, which bypasses zipfile's check of its CRC-32."""
 
-    def __init__(self, path: str, layout: Layout, extent: range, crc: int, **facts: Any) -> None:
+    def __init__(self, path: str, layout: ByteLayout, extent: range, crc: int, **fields: Any) -> None:
         """`extent` is where the member lies in the archive, and `layout` counts from the member's start."""
-        super().__init__(path, replace(layout, offset=extent.start + layout.offset), **facts)
+        super().__init__(path, replace(layout, offset=extent.start + layout.offset), **fields)
         self._extent, self._crc = extent, crc
         self._verified: str | None = None  # the file's stamp when its checksum last matched
 
@@ -64,7 +64,7 @@ class Stored(Plain):
 
 
 def open_file(path: str, dataset: str | None) -> Array:
-    with explained(path, *Deflated.signs_of_damage), ZipFile(path) as archive:
+    with explained(path, *CompressedMember.signs_of_damage), ZipFile(path) as archive:
         layouts = _layouts(archive, path)
         if dataset not in layouts and {"data", "shape"} <= layouts.keys() and _SPARSE_INDICES & layouts.keys():
             raise DataError(f"{path} is a sparse matrix, and streampca reads dense arrays: use scikit-learn's PCA")
@@ -80,16 +80,16 @@ def open_file(path: str, dataset: str | None) -> Array:
 
 
 def list_arrays(path: str) -> list[Array]:
-    with explained(path, *Deflated.signs_of_damage), ZipFile(path) as archive:
+    with explained(path, *CompressedMember.signs_of_damage), ZipFile(path) as archive:
         layouts = _layouts(archive, path)
         return [_member(archive, path, name, layout) for name, layout in layouts.items() if _is_numeric(layout)]
 
 
-def _is_numeric(layout: Layout) -> bool:
+def _is_numeric(layout: ByteLayout) -> bool:
     return layout.dtype.kind in "biuf" and bool(layout.shape)
 
 
-def _layouts(archive: ZipFile, path: str) -> dict[str, Layout]:
+def _layouts(archive: ZipFile, path: str) -> dict[str, ByteLayout]:
     layouts = {}
     for member in archive.infolist():
         if not member.filename.endswith(".npy"):
@@ -108,13 +108,15 @@ def _layouts(archive: ZipFile, path: str) -> dict[str, Layout]:
     return layouts
 
 
-def _member(archive: ZipFile, path: str, dataset: str, layout: Layout) -> Array:
+def _member(archive: ZipFile, path: str, dataset: str, layout: ByteLayout) -> Array:
     member, name = archive.getinfo(f"{dataset}.npy"), f"{path}:{dataset}"
     check_length(name, layout.end, member.file_size)
     if member.compress_type != ZIP_STORED:
-        return Deflated(path, layout, name=name, dataset=dataset, read_cost=costs.INFLATE_ZIP)
+        return CompressedMember(path, layout, name=name, dataset=dataset, read_cost=costs.INFLATE_ZIP)
     with open(path, "rb") as file:
         file.seek(member.header_offset)
         lengths = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
         start = file.tell() + sum(lengths)
-    return Stored(path, layout, range(start, start + member.file_size), member.CRC, name=name, dataset=dataset)
+    return UncompressedMember(
+        path, layout, range(start, start + member.file_size), member.CRC, name=name, dataset=dataset
+    )

@@ -10,7 +10,7 @@ import numpy as np
 from streampca.boxes import Shape
 from streampca.errors import DataError, UsageError
 from streampca.formats.base import Array
-from streampca.formats.binary.contiguous import Layout, Plain
+from streampca.formats.binary.contiguous import ByteLayout, UncompressedArray
 from streampca.formats.files import explained
 
 # Only types that state their size: "int" and "float" mean different things in C, MATLAB and NumPy.
@@ -44,4 +44,4 @@ def open_file(path: str, raw: str) -> Array:
             f"{path} has {length:,} bytes, but {raw} needs {needed}: check the type and the shape, "
             "and that the file is whole and has no header"
         )
-    return Plain(path, Layout(0, tuple(count if size == -1 else size for size in shape), dtype))
+    return UncompressedArray(path, ByteLayout(0, tuple(count if size == -1 else size for size in shape), dtype))

@@ -1,7 +1,9 @@
 """Stored values, seen as a convention says they are meant."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,17 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca import costs
-from streampca.boxes import Box, Grid, Shape, grow, whole, within
+from streampca.boxes import Box, Grid, Shape, grow, overlap, shape_of, whole, within
 from streampca.errors import DataError
-from streampca.formats.base import MAX_POSITIONS, Array
+from streampca.formats.base import MAX_POSITIONS, Array, allocate
 from streampca.formats.chunked.stored_chunks import StoredChunks
-from streampca.formats.conventions.tree import plain
+from streampca.formats.conventions.tree import python_value
 from streampca.model import Coordinate
 
 _TILE_ELEMENTS = 1 << 16  # stays in cache through all the steps
 
 Bounds = tuple[Any, Any]
 Labels = Mapping[int, Callable[[], Coordinate | None]]
+_TILE_BYTES = 2 << 20
+_LOOK_BYTES = 8 << 20  # at each end
+_complete: dict[tuple[str | None, str | None], str | None] = {}
+"""The stamps of the arrays that a search found complete, so that a watch does not search them at every look."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +127,7 @@ def factor(name: str, attrs: Mapping[str, Any], key: str) -> NDArray[Any] | None
         return None
     value = np.asarray(attrs[key])
     if value.size != 1 or value.dtype.kind not in "iuf" or not np.isfinite(value).all():
-        raise unusable(name, f"its {key} is {plain(attrs[key])!r}, not one finite number")
+        raise unusable(name, f"its {key} is {python_value(attrs[key])!r}, not one finite number")
     return value.reshape(())
 
 
@@ -137,10 +143,10 @@ class Decoded(Array):
         raw: Array,
         scaling: Scaling | None = None,
         labels: Labels | None = None,
-        **known: Any,
+        **fields: Any,
     ) -> None:
         self.raw, self.scaling, self.labels = raw, scaling, labels or {}
-        self.header = header = replace(raw.header, **known)
+        self.header = header = replace(raw.header, **fields)
         if scaling:
             fill, cost = header.fill, costs.MASK if scaling.only_masks else costs.CONVERT
             if fill in [float(value) for value in scaling.missing]:  # the header's has lost the digits of an int64
@@ -177,3 +183,114 @@ class Decoded(Array):
 def _as_stored(fill: float, dtype: np.dtype[Any]) -> NDArray[Any]:
     """The largest 64-bit integers round up, out of their type, on the way to a float."""
     return np.array(fill if dtype.kind == "f" else min(int(fill), np.iinfo(dtype).max), dtype)
+
+
+def decode(raw: Array, scaling: Scaling | None, labels: Labels | None = None, **fields: Any) -> Array:
+    """As `Decoded`, but a scaling that is `optional` is applied only to an array that is seen to need it."""
+    if scaling is None or not scaling.optional:
+        return Decoded(raw, scaling, labels, **fields)
+    decoded = _IntegersAsFloats(raw, scaling, labels, **fields)
+    integers = decoded.integers = GaplessIntegers(decoded, fields)
+    if decoded.header.fill != decoded.header.fill and raw.stored_chunks():  # absent chunks read as missing values
+        return decoded
+    return decoded if integers.has_gaps(integers.ends()) else integers
+
+
+class _IntegersAsFloats(Decoded):
+    """Integers as floats, with NaN where they are missing."""
+
+    integers: Array
+
+    def as_type(self, dtype: str) -> Array:
+        return self.integers if self.integers.header.dtype == dtype else self
+
+
+class GaplessIntegers(Decoded):
+    """The stored integers of `floats`. Reading a missing one is an error, whose remedy leads to `with_gaps`."""
+
+    def __init__(self, floats: Decoded, fields: dict[str, Any]) -> None:
+        assert floats.scaling
+        self._floats, self._rule, meant = floats, floats.scaling, floats.scaling.meant
+        super().__init__(floats.raw, None if meant is None else Scaling(meant, meant), floats.labels, **fields)
+
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        values = super().read(box, out)
+        if place := self._first_gap(box, values):
+            raise DataError(
+                f"{self.header.name} holds a fill value, or one outside its valid range, at {place}: "
+                "give --missing drop-samples or --missing mean"
+            )
+        return values
+
+    def with_gaps(self) -> Array:
+        """The array for a caller that expects missing values: as floats if a search of all of it finds any."""
+        place, stamp = (self.header.location, self.header.dataset), self.stamp()
+        if stamp and _complete.get(place) == stamp:
+            return self
+        if self.has_gaps(self._tiles(whole(self.header.shape))):
+            return self._floats
+        _complete[place] = stamp
+        return self
+
+    def as_type(self, dtype: str) -> Array:
+        return self._floats if self._floats.header.dtype == dtype else self
+
+    def has_gaps(self, boxes: Iterable[Box]) -> bool:
+        read = super().read
+        return any(self._first_gap(box, read(box, allocate(self.header, shape_of(box)))) for box in boxes)
+
+    def ends(self) -> Iterator[Box]:
+        """All of a small array. Of another, the first and last time points, which show masks and short records."""
+        header, everything = self.header, whole(self.header.shape)
+        if math.prod(header.shape) * header.dtype.itemsize <= _TILE_BYTES:
+            yield from self._tiles(everything)
+            return
+        time = header.axes.index("time") if header.time is None and "time" in header.axes else header.time or 0
+        count = _LOOK_BYTES // max(_TILE_BYTES, math.prod(header.chunks) * header.dtype.itemsize)
+        for point in sorted({0, header.shape[time] - 1}):
+            box = (*everything[:time], slice(point, point + 1), *everything[time + 1 :])
+            yield from itertools.islice(self._tiles(box), max(1, count))
+
+    def _tiles(self, box: Box) -> Grid:
+        """Parts of `box`, each in a few megabytes of whole chunks."""
+        header = self.header
+        sides = [max(pair) for pair in zip(shape_of(box), header.chunks, strict=True)]
+        return Grid(box, grow(header.chunks, sides, header.order, _TILE_BYTES // header.dtype.itemsize))
+
+    def _first_gap(self, box: Box, values: NDArray[Any]) -> list[int] | None:
+        if not self._rule.may_mask(values):
+            return None
+        for part, tile in cache_tiles(box, values, self.header.order):
+            if (gaps := self._rule.gaps(tile)).any():
+                offsets = np.unravel_index(gaps.argmax(), gaps.shape)
+                return [side.start + int(offset) for side, offset in zip(part, offsets, strict=True)]
+        return None
+
+
+class ResizedArray(Array):
+    """`array` cut to `shape`, or extended to it with NaN, for which it must hold floats."""
+
+    def __init__(self, array: Array, shape: Shape) -> None:
+        self._array = array
+        chunks = tuple(max(1, min(pair)) for pair in zip(array.header.chunks, shape, strict=True))
+        self.header = replace(array.header, shape=shape, chunks=chunks)
+
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        present = overlap(box, whole(self._array.header.shape))
+        if present != box and out.size:
+            out[...] = np.nan
+        if present:
+            self._array.read(present, out[within(present, box)])
+        return out
+
+    def stored_chunks(self) -> StoredChunks | None:
+        """What was added counts as stored: it is missing values, not lost chunks."""
+        if (stored := self._array.stored_chunks()) is None:
+            return None
+        shape = self.header.shape
+        starts = np.r_[stored.corners(stored.positions), np.diag(stored.shape)]
+        stops = np.r_[stored.corners(stored.positions + 1), [shape] * len(shape)]
+        return StoredChunks.covering(shape, np.minimum(starts, shape), np.minimum(stops, shape))
+
+    def stamp(self) -> str | None:
+        return self._array.stamp()

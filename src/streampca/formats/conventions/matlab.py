@@ -31,7 +31,7 @@ def disguised_kind(attrs: Mapping[str, Any]) -> str | None:
     return "empty" if "MATLAB_empty" in attrs else None if kind in _NUMERIC else f"MATLAB {kind}"
 
 
-class Reversed(Array):
+class MatlabArray(Array):
     """`raw` with its axes in MATLAB's own order."""
 
     def __init__(self, raw: Array) -> None:

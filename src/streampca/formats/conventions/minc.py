@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from streampca.errors import DataError
 from streampca.formats.base import Array
-from streampca.formats.conventions.decoded import Scaling, factor, unusable
-from streampca.formats.conventions.gaps import decode
+from streampca.formats.conventions.decoded import Scaling, decode, factor, unusable
 from streampca.formats.conventions.tree import REAL, Tree, Variable, text
 from streampca.formats.geometry import WORLD_AXES, spaced
 from streampca.model import Coordinate

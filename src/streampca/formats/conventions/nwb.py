@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from streampca.errors import DataError
 from streampca.formats.base import Array
-from streampca.formats.conventions.decoded import Scaling, factor, unusable
-from streampca.formats.conventions.gaps import decode
-from streampca.formats.conventions.tree import REAL, Tree, Variable, plain, text
+from streampca.formats.conventions.decoded import Scaling, decode, factor, unusable
+from streampca.formats.conventions.tree import REAL, Tree, Variable, python_value, text
 from streampca.model import Coordinate
 
 EXTERNAL = "in other files"
@@ -91,7 +90,7 @@ def _time_axis(tree: Tree, variable: Variable, stamps: Variable | None) -> int:
 def scaling(tree: Tree, variable: Variable) -> Scaling | None:
     """data × conversion × channel_conversion + offset, in float64 so that an offset loses nothing."""
     name = tree.describe(variable.path)
-    stated = plain(variable.attrs.get("conversion"))
+    stated = python_value(variable.attrs.get("conversion"))
     is_unset = stated != stated and "ancestry" in (tree.group_attrs(variable.group) or {})  # NaN, in NWB 1
     conversion = None if is_unset else factor(name, variable.attrs, "conversion")
     offset = factor(name, variable.attrs, "offset")
@@ -104,7 +103,7 @@ def scaling(tree: Tree, variable: Variable) -> Scaling | None:
 
 
 def _by_channel(tree: Tree, variable: Variable, channels: Variable) -> NDArray[Any]:
-    name, axis = tree.describe(variable.path), plain(channels.attrs.get("axis", 1))
+    name, axis = tree.describe(variable.path), python_value(channels.attrs.get("axis", 1))
     expected = variable.shape[axis : axis + 1] or (1,) if isinstance(axis, int) else None
     if channels.kind != REAL or channels.shape != expected:
         raise unusable(name, f"channel_conversion {channels.shape} does not match axis {axis} of {variable.shape}")
@@ -118,7 +117,7 @@ def _even_times(tree: Tree, variable: Variable, time: int) -> Callable[[], Coord
     start = tree.variable(variable.sibling("starting_time"))
     if not start or start.kind != REAL or math.prod(start.shape) != 1:
         return None
-    if isinstance(rate := plain(start.attrs.get("rate")), int | float) and 0 < rate < math.inf:
+    if isinstance(rate := python_value(start.attrs.get("rate")), int | float) and 0 < rate < math.inf:
         return functools.partial(_regular_times, tree.loader(start), rate, variable.shape[time])
     return None
 

@@ -115,12 +115,12 @@ def sparse_variable(path: str, attrs: Mapping[str, Any]) -> Variable | None:
     return None
 
 
-def plain(value: Any) -> Any:
+def python_value(value: Any) -> Any:
     """An attribute as Python text, numbers and lists. netCDF and MATLAB wrap single values in arrays."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.item() if value.size == 1 else value.tolist()
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [python_value(item) for item in value]
     return as_text(value) if isinstance(value, bytes | str) else value
 
 
@@ -144,5 +144,5 @@ def as_path(path: bytes | str) -> str:
 
 def text(value: Any) -> str:
     """An attribute that should be text; empty if it is not."""
-    value = plain(value)
+    value = python_value(value)
     return value if isinstance(value, str) else ""

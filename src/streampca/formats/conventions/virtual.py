@@ -14,7 +14,7 @@ from streampca.formats.conventions.tree import Placement
 
 
 @dataclass(frozen=True)
-class Source:
+class VirtualSource:
     name: str
     stored: np.dtype[Any]
     scaling: Scaling | None
@@ -22,7 +22,7 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False)
-class Patchwork(Scaling):
+class PiecewiseScaling(Scaling):
     """A scaling for each part of an array. Where parts overlap the last one counts, as in HDF5."""
 
     parts: tuple[tuple[tuple[range, ...], Scaling], ...] = ()
@@ -55,11 +55,11 @@ def _counted(side: range, part: slice) -> slice:
     return slice(*(len(range(side.start, min(edge, side.stop), side.step)) for edge in (part.start, part.stop)))
 
 
-def scaling(name: str, stored: np.dtype[Any], own: Scaling | None, sources: Sequence[Source]) -> Scaling | None:
+def scaling(name: str, stored: np.dtype[Any], own: Scaling | None, sources: Sequence[VirtualSource]) -> Scaling | None:
     """What decodes a virtual dataset as its `sources` are decoded, and as its `own` attributes add to that."""
     if not any(source.scaling for source in sources):
         return own
-    if any(isinstance(source.scaling, Patchwork) for source in sources):
+    if any(isinstance(source.scaling, PiecewiseScaling) for source in sources):
         raise _unreadable(name, "one of its sources is itself a virtual dataset of differently scaled files")
     scaled = [source.scaling for source in sources if source.scaling and source.scaling.converts]
     if own and own.converts and scaled and not any(_convert_alike(own, other) for other in scaled):
@@ -77,12 +77,16 @@ def scaling(name: str, stored: np.dtype[Any], own: Scaling | None, sources: Sequ
         return first
     if first and first.only_masks and all(each and _alike(each, first) for each in scalings):
         return replace(first, dtype=np.result_type(stored, np.float32), exact=None, optional=stored.kind != "f")
-    return _patchwork(name, stored, own, sources, scalings)
+    return _piecewise(name, stored, own, sources, scalings)
 
 
-def _patchwork(
-    name: str, stored: np.dtype[Any], own: Scaling | None, sources: Sequence[Source], scalings: list[Scaling | None]
-) -> Patchwork:
+def _piecewise(
+    name: str,
+    stored: np.dtype[Any],
+    own: Scaling | None,
+    sources: Sequence[VirtualSource],
+    scalings: list[Scaling | None],
+) -> PiecewiseScaling:
     dtype = np.result_type(stored, np.float32, *(each.dtype for each in (own, *scalings) if each))
     parts = []
     for source, each in zip(sources, scalings, strict=True):
@@ -94,7 +98,7 @@ def _patchwork(
         parts.append((sides, replace(each, scale=_moved(each.scale, placement), offset=_moved(each.offset, placement))))
     corners = np.array([[[side.start for side in sides], [side.stop for side in sides]] for sides, _ in parts])
     rest = own or Scaling(dtype)
-    return Patchwork(
+    return PiecewiseScaling(
         dtype, rest.meant, rest.missing, rest.scale, rest.offset, rest.valid, parts=tuple(parts), corners=corners
     )
 

@@ -17,11 +17,9 @@ from streampca.formats.base import Array
 from streampca.formats.chunked.chunks import Chunk, as_positions, assemble, product, read_through_library
 from streampca.formats.chunked.stored_chunks import StoredChunks
 from streampca.formats.files import opened, stamp_of
-from streampca.formats.hdf5.file import File, is_settled
-from streampca.formats.hdf5.layout import ChunkIndex, codecs_of, filter_ids, layout_of, load_plugins
-from streampca.formats.hdf5.names import lookup
-from streampca.formats.hdf5.sources import check_sources
-from streampca.formats.hdf5.written import written_parts
+from streampca.formats.hdf5.file import Hdf5File, is_settled, lookup
+from streampca.formats.hdf5.storage import ChunkIndex, codecs_of, filter_ids, layout_of, load_plugins
+from streampca.formats.hdf5.virtual import check_sources, written_parts
 
 _FEW_CHUNKS = 256  # indexing these costs less than opening the file again
 _indexing = threading.Lock()
@@ -30,7 +28,7 @@ _indexing = threading.Lock()
 class Hdf5Array(Array):
     """Read by position in the file where the codecs are common ones, and through h5py otherwise."""
 
-    def __init__(self, file: File, path: str, handle: h5py.File, dataset: h5py.Dataset, name: str) -> None:
+    def __init__(self, file: Hdf5File, path: str, handle: h5py.File, dataset: h5py.Dataset, name: str) -> None:
         self.file, self.path = file, path
         self.filters = filter_ids(dataset)
         sources = check_sources(name, dataset)

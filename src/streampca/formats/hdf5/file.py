@@ -22,7 +22,7 @@ _CAUSES = {
 }
 
 
-class File:
+class Hdf5File:
     """A file by its path. It is never held open between calls, since a reader blocks a writer."""
 
     def __init__(self, path: str, name: str | None = None) -> None:
@@ -83,7 +83,7 @@ def _lacks_locks(error: OSError) -> bool:
     return "unable to lock" in str(error) and error.errno not in (None, errno.EAGAIN, errno.EACCES)
 
 
-class LiveFile(File):
+class OpenHdf5File(Hdf5File):
     """A file that the user has open, which may be in memory or have changes that are not on disk yet."""
 
     def __init__(self, handle: h5py.File) -> None:
@@ -110,11 +110,15 @@ class LiveFile(File):
     def __reduce__(self) -> tuple[Any, ...]:
         with self.open() as handle:
             handle.flush()
-            return (File, (self.location, self.name)) if self.location else (_from_image, (handle.id.get_file_image(),))
+            return (
+                (Hdf5File, (self.location, self.name))
+                if self.location
+                else (_from_image, (handle.id.get_file_image(),))
+            )
 
 
-def _from_image(image: bytes) -> LiveFile:
-    return LiveFile(h5py.File(io.BytesIO(image), "r"))
+def _from_image(image: bytes) -> OpenHdf5File:
+    return OpenHdf5File(h5py.File(io.BytesIO(image), "r"))
 
 
 def _is_at_its_path(handle: h5py.File) -> bool:
@@ -128,3 +132,23 @@ def _is_at_its_path(handle: h5py.File) -> bool:
 def is_settled(handle: h5py.File) -> bool:
     """Whether the bytes on disk are all there is, and nobody is adding to them."""
     return bool(handle.driver == "sec2" and handle.id.get_intent() == h5py.h5f.ACC_RDONLY)
+
+
+def link_name(group: h5py.Group, name: str) -> bytes | None:
+    """The bytes by which `group` knows its member `name`. None if it has no such member."""
+    spellings = [name.encode()]
+    if not name.isascii() and max(name) <= "\xff":
+        spellings.append(name.encode("latin-1"))
+    return next((spelling for spelling in spellings if spelling and group.id.links.exists(spelling)), None)
+
+
+def lookup(handle: h5py.File, path: str) -> Any:
+    """The group or dataset at `path`, in whichever encoding each part of it is stored. None if there is none."""
+    if path.isascii():
+        return handle.get(path)
+    node = handle
+    for part in filter(None, path.split("/")):
+        if not isinstance(node, h5py.Group) or not (name := link_name(node, part)):
+            return None
+        node = node.get(name)
+    return node

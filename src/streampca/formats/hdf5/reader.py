@@ -25,23 +25,23 @@ from streampca.formats.conventions.tree import (
     sparse_variable,
     text,
 )
-from streampca.formats.hdf5 import scales as hdf5_scales
 from streampca.formats.hdf5.array import Hdf5Array
-from streampca.formats.hdf5.file import File, LiveFile
-from streampca.formats.hdf5.layout import filter_ids, load_plugins
-from streampca.formats.hdf5.names import link_name, lookup
-from streampca.formats.hdf5.sources import open_sources
+from streampca.formats.hdf5.file import Hdf5File, OpenHdf5File, link_name, lookup
+from streampca.formats.hdf5.storage import filter_ids, load_plugins
+from streampca.formats.hdf5.virtual import open_sources
 from streampca.formats.numeric import decoded_dtype
+
+_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
 def open_file(path: str, dataset: str | None) -> Array:
     """The array `dataset`, or the only plausible one in that group or in the file."""
-    return _open(File(path), dataset or "")
+    return _open(Hdf5File(path), dataset or "")
 
 
 def list_arrays(path: str) -> list[Array]:
     """Every array of real numbers in the file."""
-    file = File(path)
+    file = Hdf5File(path)
     with file.open() as handle:
         return conventions.list_arrays(_Hdf5Tree(file, handle), "")
 
@@ -54,10 +54,10 @@ def wrap(dataset: h5py.Dataset | h5py.Group) -> Array:
         raise DataError("the HDF5 dataset has been closed. Keep its file open, or give the file's path")
     if dataset.name is None:
         raise UsageError("the HDF5 dataset has no name. Link it into its file first")
-    return _open(LiveFile(dataset.file), dataset.name)
+    return _open(OpenHdf5File(dataset.file), dataset.name)
 
 
-def _open(file: File, path: bytes | str) -> Array:
+def _open(file: Hdf5File, path: bytes | str) -> Array:
     with file.open() as handle:
         return conventions.open_array(_Hdf5Tree(file, handle), as_path(path))
 
@@ -65,7 +65,7 @@ def _open(file: File, path: bytes | str) -> Array:
 class _Hdf5Tree(Tree):
     is_hdf5 = True
 
-    def __init__(self, file: File, handle: h5py.File) -> None:
+    def __init__(self, file: Hdf5File, handle: h5py.File) -> None:
         self.name, self.file, self.handle = file.name, file, handle
         self._nodes: dict[str, Any] = {}
         self._attributes: dict[str, _Attributes] = {}
@@ -107,7 +107,7 @@ class _Hdf5Tree(Tree):
         if not isinstance(node, h5py.Dataset):
             return sparse_variable(path, self._attrs(path)) if isinstance(node, h5py.Group) else None
         attrs = self._attrs(path)
-        if hdf5_scales.is_bare_dimension(attrs):
+        if _is_bare_dimension(attrs):
             return None
         return Variable(path, node.shape or (), matlab.disguised_kind(attrs) or _kind(node), attrs)
 
@@ -137,7 +137,7 @@ class _Hdf5Tree(Tree):
             return [(None, None)] * len(variable.shape)
         found = []
         listed = np.ravel(variable.attrs.get("DIMENSION_LABELS", []))
-        for axis, scale in enumerate(hdf5_scales.scales_of(self._node(variable.path))):
+        for axis, scale in enumerate(_scales_of(self._node(variable.path))):
             name, path = text(listed[axis]) if axis < len(listed) else "", as_path(scale.name or "") if scale else ""
             found.append((name or posixpath.basename(path) or None, self._reach(variable, scale, path)))
         return found
@@ -157,17 +157,17 @@ class _Hdf5Tree(Tree):
             return other.is_netcdf(variable)
         if super().is_netcdf(variable):
             return True
-        scales = hdf5_scales.scales_of(node) if "DIMENSION_LIST" in variable.attrs else []
-        return any(scale and hdf5_scales.is_netcdf_dimension(scale) for scale in scales)
+        scales = _scales_of(node) if "DIMENSION_LIST" in variable.attrs else []
+        return any(scale and _is_netcdf_dimension(scale) for scale in scales)
 
     def full_shape(self, variable: Variable) -> Shape:
         node = self._node(variable.path)
-        return hdf5_scales.full_shape(node) if None in node.maxshape and self.is_netcdf(variable) else variable.shape
+        return _netcdf_shape(node) if None in node.maxshape and self.is_netcdf(variable) else variable.shape
 
     def sources(self, variable: Variable) -> Iterator[tuple[Tree, Variable, np.dtype[Any], Placement]]:
         name = self.describe(variable.path)
         for dataset, mapping, _ in open_sources(name, self._node(variable.path)):
-            tree = _Hdf5Tree(LiveFile(dataset.file), dataset.file)
+            tree = _Hdf5Tree(OpenHdf5File(dataset.file), dataset.file)
             if (source := tree.variable(as_path(dataset.name))) and source.kind == REAL:
                 yield tree, source, decoded_dtype(dataset.dtype, name), mapping.placement(variable.shape, source.shape)
 
@@ -214,9 +214,56 @@ def _kind(dataset: h5py.Dataset) -> str:
     return "text" if h5py.check_string_dtype(dtype) else kind_of(dtype)
 
 
-def _load(file: File, path: str) -> NDArray[Any]:
+def _load(file: Hdf5File, path: str) -> NDArray[Any]:
     with file.open() as handle:
         if (dataset := lookup(handle, path)) is None:
             raise DataError(f"{file.name}:{path} was removed after it was opened. Run again when the file is at rest")
         load_plugins(f"{file.name}:{path}", filter_ids(dataset))
         return np.asarray(dataset[()])
+
+
+def _is_bare_dimension(attrs: Mapping[str, Any]) -> bool:
+    """Whether a dataset only stands for a netCDF dimension, and has no values."""
+    return text(attrs.get("NAME")).startswith(_BARE_DIMENSION)
+
+
+def _is_netcdf_dimension(scale: h5py.Dataset) -> bool:
+    return "_Netcdf4Dimid" in scale.attrs or _is_bare_dimension(scale.attrs)
+
+
+def _scales_of(dataset: h5py.Dataset) -> list[h5py.Dataset | None]:
+    """The first scale of each axis. None also where it was deleted, or left behind when the dataset was copied."""
+    if dataset.ndim == 1 and dataset.is_scale:
+        return [dataset]
+    listed = dataset.attrs.get("DIMENSION_LIST")
+    if not isinstance(listed, np.ndarray) or listed.shape != (dataset.ndim,):
+        return [None] * dataset.ndim
+    followed = ((_dereference(dataset, reference) for reference in np.ravel(references)) for references in listed)
+    return [next((scale for scale in scales if scale and scale.is_scale), None) for scales in followed]
+
+
+def _netcdf_shape(dataset: h5py.Dataset) -> Shape:
+    """The shape that netCDF gives a variable: an unlimited dimension is as long as the longest variable along it."""
+    shape = list(dataset.shape)
+    for axis, scale in enumerate(_scales_of(dataset)):
+        if scale and dataset.maxshape[axis] is None:
+            users = [
+                (_dereference(scale, reference), along) for reference, along in scale.attrs.get("REFERENCE_LIST", ())
+            ]
+            if not _is_bare_dimension(scale.attrs):
+                users.append((scale, 0))
+            shape[axis] = max(
+                [shape[axis], *(user.shape[along] for user, along in users if user and along < user.ndim)]
+            )
+    return tuple(shape)
+
+
+def _dereference(holder: h5py.Dataset, reference: object) -> h5py.Dataset | None:
+    """The dataset that a reference leads to. It is an address, which means nothing in a copy of its `holder`."""
+    if not isinstance(reference, h5py.Reference) or not reference:
+        return None
+    try:
+        found = h5py.h5r.dereference(reference, holder.id)
+    except (KeyError, OSError, RuntimeError, ValueError):
+        return None
+    return h5py.Dataset(found) if isinstance(found, h5py.h5d.DatasetID) else None

@@ -13,11 +13,11 @@ import numpy as np
 from streampca.boxes import Shape
 from streampca.errors import DataError
 from streampca.formats.base import Array
-from streampca.formats.binary.gzipped import read_exactly
 from streampca.formats.files import explained
 from streampca.formats.geometry import BRAIN_AXES
 from streampca.formats.imaging import brain_models
-from streampca.formats.objects.labelled import Labelled
+from streampca.formats.imaging.volumes import read_exactly
+from streampca.formats.objects.adapters import AnnotatedArray
 from streampca.model import Coordinate
 
 _EXTENSION_CODE = 32
@@ -77,7 +77,7 @@ def label(matrix: Array, xml: bytes) -> Array:
                     "axes, or pass its values as a NumPy array"
                 )
             geometry["cifti"] = brain_models.pack(mapping) | {"kept": [0, size, 1]}
-        return Labelled(matrix, axes, _coordinates(mappings, shape), geometry)
+        return AnnotatedArray(matrix, axes, _coordinates(mappings, shape), geometry)
 
 
 def _axis_name(mapping: Element) -> str:

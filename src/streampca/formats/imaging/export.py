@@ -8,10 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.errors import UsageError, require
-from streampca.formats.geometry import BRAIN_AXES, WORLD_AXES, Geometry, select_geometry
+from streampca.formats.geometry import BRAIN_AXES, WORLD_AXES, Geometry
 from streampca.formats.imaging import brain_models
-
-__all__ = ["select_geometry", "write_maps"]
 
 _MICROMETERS = {"nanometer": 1e-3, "micrometer": 1.0, "millimeter": 1e3, "centimeter": 1e4, "meter": 1e6}
 _LONGEST_NIFTI1_AXIS = 32767

@@ -8,11 +8,10 @@ import numpy as np
 
 from streampca.errors import DataError, require
 from streampca.formats.base import Array
-from streampca.formats.binary.contiguous import Layout
-from streampca.formats.binary.gzipped import inflated, open_array, read_exactly
+from streampca.formats.binary.contiguous import ByteLayout
 from streampca.formats.geometry import WORLD_AXES, Geometry, spaced
-from streampca.formats.imaging.volumes import in_scanner, volume_facts
-from streampca.formats.objects.labelled import Labelled
+from streampca.formats.imaging.volumes import in_scanner, inflated, open_array, read_exactly, volume_fields
+from streampca.formats.objects.adapters import AnnotatedArray
 from streampca.model import Coordinate
 
 _mgh = require("nibabel.freesurfer.mghformat", "imaging")
@@ -22,7 +21,7 @@ _TYPES_NOT_READ = {5: "bitmaps", 6: "tensors", 8: "complex numbers", 9: "colours
 _WARP_INTENTS = (3, 4)
 
 
-class _Frames(Labelled):
+class _MghSeries(AnnotatedArray):
     """A series of volumes. Its repetition time follows the values, so a .mgz is inflated for it only on demand."""
 
     def __init__(self, array: Array, end: int) -> None:
@@ -51,10 +50,10 @@ def open_file(path: str, dataset: str | None) -> Array:
             raise DataError(f"{path} holds {_TYPES_NOT_READ[code]} (MGH type {code}): save it with the type float")
         if code not in _TYPES:
             raise ValueError(f"MGH has no type {code}")
-        layout = Layout(_mgh.DATA_OFFSET, tuple(map(int, header.get_data_shape())), np.dtype(_TYPES[code]), True)
+        layout = ByteLayout(_mgh.DATA_OFFSET, tuple(map(int, header.get_data_shape())), np.dtype(_TYPES[code]), True)
     fourth = "vector" if intent in _WARP_INTENTS else "time"
-    array = open_array(path, layout, **volume_facts(layout.shape, geometry_of(header.get_affine(), header), fourth))
-    return array if array.header.time is None else _Frames(array, layout.end)
+    array = open_array(path, layout, **volume_fields(layout.shape, geometry_of(header.get_affine(), header), fourth))
+    return array if array.header.time is None else _MghSeries(array, layout.end)
 
 
 def geometry_of(affine: Any, header: Any) -> Geometry:

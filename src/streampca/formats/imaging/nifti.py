@@ -14,12 +14,11 @@ import numpy as np
 from streampca.boxes import Shape
 from streampca.errors import DataError, require
 from streampca.formats.base import Array
-from streampca.formats.binary.contiguous import Layout, even_steps
-from streampca.formats.binary.gzipped import has_length, inflated, open_array, read_exactly
+from streampca.formats.binary.contiguous import ByteLayout, even_steps
 from streampca.formats.geometry import WORLD_AXES, Geometry, placed, spaced
 from streampca.formats.imaging import cifti
-from streampca.formats.imaging.volumes import volume_facts
-from streampca.formats.objects.labelled import Labelled
+from streampca.formats.imaging.volumes import has_length, inflated, open_array, read_exactly, volume_fields
+from streampca.formats.objects.adapters import AnnotatedArray
 
 _nibabel = require("nibabel", "imaging")
 
@@ -59,7 +58,7 @@ _TYPES_NOT_READ = {
 _SILENT = logging.Logger(__name__, logging.CRITICAL + 1)
 
 
-class _NotRead(Exception):
+class _UnsupportedHeader(Exception):
     """A header that is not damaged, but cannot be followed. The message follows the file's name."""
 
 
@@ -71,8 +70,8 @@ def open_file(path: str, dataset: str | None) -> Array:
             read_exactly(file, kind.sizeof_hdr - 4) if start in _HEADER_CLASSES else file.read(kind.sizeof_hdr - 4)
         )
         try:
-            header, layout, facts = _parse(kind, block)
-        except _NotRead as reason:
+            header, layout, fields = _parse(kind, block)
+        except _UnsupportedHeader as reason:
             raise DataError(f"{path} {reason}") from None
         # A volume may have inherited the intent from the CIFTI file that it was made from.
         is_matrix = int(header["intent_code"]) in _CIFTI_INTENTS and layout.shape[:4] == (1, 1, 1, 1)
@@ -86,17 +85,17 @@ def open_file(path: str, dataset: str | None) -> Array:
             f"{path} has the shape {header.get_data_shape()}, as when its writer stops before it has completed the "
             "header: write it again, or wait until it has been written"
         )
-    array = open_array(path, layout, **facts)
-    return label(array, header, facts["geometry"]) if header["toffset"] else array
+    array = open_array(path, layout, **fields)
+    return label(array, header, fields["geometry"]) if header["toffset"] else array
 
 
 def label(array: Array, header: Any, geometry: Geometry) -> Array:
     """`array` in `geometry`, with the axis names and the coordinates that a NIfTI header gives."""
     shape = array.header.shape
-    described = replace(array.header, **volume_facts(shape, geometry, _fourth_axis(header, shape)[0]))
+    described = replace(array.header, **volume_fields(shape, geometry, _fourth_axis(header, shape)[0]))
     start = float(str(header["toffset"])) if np.isfinite(header["toffset"]) else 0.0
     steps = {axis: even_steps(described, axis, start if axis == 3 else 0.0) for axis in range(len(shape))}
-    return Labelled(array, described.axes, {axis: found for axis, found in steps.items() if found}, geometry)
+    return AnnotatedArray(array, described.axes, {axis: found for axis, found in steps.items() if found}, geometry)
 
 
 def geometry_of(header: Any, shape: Shape) -> Geometry:
@@ -133,24 +132,24 @@ def _qform(header: Any) -> tuple[Any, int]:
 
 
 @functools.lru_cache(maxsize=16)  # the files of a study tend to have one header, and parsing it is most of opening
-def _parse(kind: Any, block: bytes) -> tuple[Any, Layout, dict[str, Any]]:
+def _parse(kind: Any, block: bytes) -> tuple[Any, ByteLayout, dict[str, Any]]:
     header = kind(block.ljust(kind.sizeof_hdr, b"\0"), check=False)
     if header["magic"] not in (kind.single_magic, kind.pair_magic):
-        raise _NotRead("is not a NIfTI file: check what wrote it, and give it the right extension")
+        raise _UnsupportedHeader("is not a NIfTI file: check what wrote it, and give it the right extension")
     if header["magic"] == kind.pair_magic and header["vox_offset"] < kind.single_vox_offset:
-        raise _NotRead(
+        raise _UnsupportedHeader(
             "is a header whose values are in another file: name the two NAME.hdr and NAME.img, and join them with "
             "`nib-convert NAME.img OUT.nii`"
         )
     if reason := _TYPES_NOT_READ.get(int(header["datatype"])):
-        raise _NotRead(f"holds {reason}")
+        raise _UnsupportedHeader(f"holds {reason}")
     if header["vox_offset"] < kind.single_vox_offset:
         header["vox_offset"] = 0  # the standard takes any such value for the least possible, but nibabel only this
     if not np.isfinite(header["scl_inter"]):
         header["scl_inter"] = 0
     header.check_fix(logger=_SILENT, error_level=logging.ERROR)
     slope, intercept = header.get_slope_inter()
-    layout = Layout(
+    layout = ByteLayout(
         offset=max(header.get_data_offset(), kind.single_vox_offset),
         shape=_shape(header),
         dtype=header.get_data_dtype(),
@@ -159,14 +158,14 @@ def _parse(kind: Any, block: bytes) -> tuple[Any, Layout, dict[str, Any]]:
         intercept=intercept or 0.0,
     )
     shape = layout.shape
-    return header, layout, volume_facts(shape, geometry_of(header, shape), _fourth_axis(header, shape)[0])
+    return header, layout, volume_fields(shape, geometry_of(header, shape), _fourth_axis(header, shape)[0])
 
 
 def _shape(header: Any) -> Shape:
     """The sizes, with FreeSurfer's two ways of writing a long vector undone, and 1 for a later size that is unset."""
     first, *later = header.get_data_shape()
     if min(first, *later, 0) < 0:
-        raise _NotRead(
+        raise _UnsupportedHeader(
             f"has the shape {(first, *later)}, as when an axis is longer than the 32,767 that NIfTI-1 allows: "
             "write it again as NIfTI-2"
         )

@@ -15,19 +15,20 @@ from numpy.typing import NDArray
 from streampca import costs
 from streampca.boxes import Box, overlap, shape_of, within
 from streampca.errors import DataError
+from streampca.formats import catalog
 from streampca.formats.base import Array, Header
 from streampca.formats.chunked.stored_chunks import StoredChunks
 from streampca.formats.conventions.decoded import Decoded
 from streampca.formats.files import explained_in_library
 from streampca.formats.numeric import decoded_dtype
-from streampca.formats.objects import catalog
+from streampca.formats.objects.adapters import array_behind, chunks_behind
 from streampca.formats.tables import dataframe
 
 _NAME = "the Dask array"
 _BLOCKS_HELD = 3  # a guess at one block's chain of tasks: an input, a temporary and the result
 
 
-class Blocks(Array):
+class DaskArray(Array):
     def __init__(self, array: Any) -> None:
         if any(math.isnan(size) for size in array.shape):
             raise DataError(f"{_NAME} has chunks of unknown size: call .compute_chunk_sizes() on it first")
@@ -51,7 +52,7 @@ class Blocks(Array):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Blocks, (self._array,)
+        return DaskArray, (self._array,)
 
     @functools.cached_property
     def _graph(self) -> dict[Any, Any]:
@@ -82,7 +83,7 @@ class Blocks(Array):
         return out
 
     def stored_chunks(self) -> StoredChunks | None:
-        return catalog.chunks_behind(self.header, source_of(self._array))
+        return chunks_behind(self.header, source_of(self._array))
 
     def _compute(self, index: tuple[int, ...]) -> Any:
         key = (self._array.name, *index)
@@ -120,9 +121,9 @@ def wrap(data: Any) -> Array:
         return _wrap_table(data)
     if not hasattr(type(data), "chunksize"):
         raise DataError(f"a Dask {type(data).__name__} is not an array: give a Dask array or DataFrame, or .compute()")
-    blocks = Blocks(data)
+    blocks = DaskArray(data)
     # Dask knows nothing of what the file says about its values and axes.
-    ours = catalog.behind(blocks.header, source_of(data))
+    ours = array_behind(blocks.header, source_of(data))
     return blocks if ours is None or (type(ours) is Decoded and not (ours.scaling or any(ours.header.axes))) else ours
 
 
@@ -139,4 +140,4 @@ def _wrap_table(table: Any) -> Array:
         raise DataError(
             f"the Dask DataFrame cannot be computed ({type(error).__name__}: {error}): check what it is made from"
         ) from error
-    return Blocks(parts) if table.ndim == 1 else dataframe.with_column_names(Blocks(parts), table.columns)
+    return DaskArray(parts) if table.ndim == 1 else dataframe.with_column_names(DaskArray(parts), table.columns)

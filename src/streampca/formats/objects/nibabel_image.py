@@ -24,11 +24,10 @@ from streampca.formats.binary.contiguous import even_steps
 from streampca.formats.files import explained
 from streampca.formats.geometry import WORLD_AXES, Geometry, placed, spaced
 from streampca.formats.imaging import cifti, mgh, nifti
-from streampca.formats.imaging.volumes import in_scanner, volume_facts
+from streampca.formats.imaging.volumes import in_scanner, volume_fields
 from streampca.formats.numeric import decoded_dtype
 from streampca.formats.objects import numpy_array
-from streampca.formats.objects.labelled import Labelled
-from streampca.formats.objects.sliced import Sliced
+from streampca.formats.objects.adapters import AnnotatedArray, LazyArray
 
 _NAME = "the image"
 _OUR_FORMATS = {
@@ -58,20 +57,20 @@ def wrap(image: Any) -> Array:
     geometry = mgh.geometry_of(image.affine, header)
     if isinstance(image, nibabel.MGHImage) and len(shape) > 3:
         times = mgh.frame_times(header["tr"], shape[3])
-        return Labelled(values, volume_facts(shape, geometry)["axes"], {3: times} if times else {}, geometry)
+        return AnnotatedArray(values, volume_fields(shape, geometry)["axes"], {3: times} if times else {}, geometry)
     fourth, unit = _fourth_axis(header) if len(shape) > 3 else (None, None)
     if fourth and unit:
         units = {**dict.fromkeys(WORLD_AXES, "mm"), fourth: unit}
         steps = zip(units.items(), header.get_zooms(), strict=False)
         geometry = {**geometry, **spaced({axis: (step, unit) for (axis, unit), step in steps})}
-    return _label(values, volume_facts(shape, geometry, fourth)["axes"], geometry)
+    return _label(values, volume_fields(shape, geometry, fourth)["axes"], geometry)
 
 
 def _label(values: Array, axes: tuple[str | None, ...], geometry: Geometry, start: float = 0.0) -> Array:
     """`values` with these axes, and with even steps from `start` along one that is not in space."""
     header = replace(values.header, axes=axes, geometry=geometry)
     steps = {axis: found for axis in range(len(axes)) if (found := even_steps(header, axis, start))}
-    return Labelled(values, axes, steps, geometry)
+    return AnnotatedArray(values, axes, steps, geometry)
 
 
 def _nifti_geometry(image: Any, stated: Geometry) -> Geometry:
@@ -133,10 +132,10 @@ def _values(image: Any) -> Array:
             f"the values of this {type(image).__name__} cannot be read in parts: "
             "pass nibabel.Nifti1Image(image.get_fdata(), image.affine)"
         )
-    return _Proxy(data)
+    return _NibabelProxy(data)
 
 
-class _Proxy(Sliced):
+class _NibabelProxy(LazyArray):
     """Values that only nibabel can read. It stops inflating where they end, short of a compressed file's checksum."""
 
     def __init__(self, proxy: Any) -> None:
@@ -158,7 +157,7 @@ class _Proxy(Sliced):
             self._unverified = False
 
 
-class _ParrecProxy(_Proxy):
+class _ParrecProxy(_NibabelProxy):
     """Philips' slices. nibabel reads them through one open file, whose position threads would share."""
 
     def __init__(self, proxy: Any) -> None:
@@ -173,7 +172,7 @@ class _ParrecProxy(_Proxy):
             self.header = replace(self.header, read_memory=self.header.read_memory + whole)
 
 
-class _MincProxy(Sliced):
+class _MincProxy(LazyArray):
     """MINC's real values, which nibabel scales slice by slice. A pickled copy opens the file again."""
 
     def __init__(self, proxy: Any, path: str | None) -> None:

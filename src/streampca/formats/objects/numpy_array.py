@@ -1,7 +1,9 @@
 """NumPy arrays: plain, masked and memory-mapped."""
 
 import functools
+import io
 import mmap
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +13,22 @@ from numpy.typing import NDArray
 
 from streampca import costs
 from streampca.boxes import Box, Shape
+from streampca.errors import DataError, StreamPCAError
 from streampca.formats.base import Array, Header
 from streampca.formats.numeric import decoded_dtype
+from streampca.system.memory import release_pages
 
 _HUGE_PAGE = 2 << 20  # touching one byte of a map may bring in this much around it
 _WINDOW_BYTES = 4 << 20
+_REMEDIES: dict[Any, str] = {
+    io.IOBase: "give the file's path",
+    bytes | bytearray: "give a path as text, or numpy.frombuffer(data, dtype).reshape(shape)",
+    Mapping: "give one of its arrays, or pandas.DataFrame(data) if they are columns",
+    Set: "give sorted(data), since it has no order",
+    Iterator: "give an array here, since batches can only be read once",
+    Iterable: "give list(data) if it holds rows or paths, or iter(data) if it holds batches",
+    object: "give a path, an array or a list of rows",
+}
 
 
 class InMemory(Array):
@@ -32,7 +45,7 @@ class InMemory(Array):
         return out
 
 
-class Masked(Array):
+class MaskedArray(Array):
     """An array whose masked values are read as NaN."""
 
     def __init__(self, values: NDArray[Any], name: str) -> None:
@@ -47,7 +60,7 @@ class Masked(Array):
         return out
 
 
-class Mapped(Array):
+class MemmapArray(Array):
     """A view of a shared memory map, whose pages leave the resident set as soon as they have been copied.
 
     Reading the file by name instead would be wrong once it has been replaced or deleted.
@@ -77,18 +90,18 @@ class Mapped(Array):
             return
         target[...] = source
         first = max(low - low % _HUGE_PAGE - self._start, 0)
-        self._mapping.madvise(mmap.MADV_DONTNEED, first, high + -high % _HUGE_PAGE - self._start - first)
+        release_pages(self._mapping, first, high + -high % _HUGE_PAGE - self._start - first)
 
 
 def wrap(values: NDArray[Any], name: str = "the array") -> Array:
     if type(values) is not np.ndarray and np.ma.is_masked(values):  # the first test saves importing numpy.ma
-        return Masked(values, name)
+        return MaskedArray(values, name)
     owner = values
     while isinstance(owner.base, np.ndarray):
         owner = owner.base
     # Dropping the pages of a copy-on-write map would undo the user's changes.
     if isinstance(owner, np.memmap) and isinstance(owner.base, mmap.mmap) and owner.mode != "c":
-        return Mapped(np.asarray(values), owner.base, name)
+        return MemmapArray(np.asarray(values), owner.base, name)
     return InMemory(np.asarray(values), name)
 
 
@@ -110,3 +123,38 @@ def _order(values: NDArray[Any]) -> Shape:
     if values.flags.c_contiguous:
         return tuple(range(values.ndim))
     return tuple(sorted(range(values.ndim), key=lambda axis: -abs(values.strides[axis])))
+
+
+def convert(data: Any) -> Array:
+    """What NumPy makes of an object that no module here knows."""
+    if hasattr(data, "nnz") or getattr(data, "is_sparse", False) is True:
+        raise DataError(
+            "the array is sparse, and streampca reads dense arrays: pass dense batches of its rows to partial_fit, "
+            "or use scikit-learn's PCA, which takes sparse matrices"
+        )
+    if isinstance(data, Mapping | bytes | bytearray | io.IOBase):  # NumPy would take the keys, or each byte
+        raise _not_an_array(data)
+    # NumPy drops the masks of rows.
+    is_list = isinstance(data, list | tuple)
+    masked = is_list and any(hasattr(row, "mask") and np.ma.isMaskedArray(row) for row in data)
+    try:
+        values = np.ma.array(data) if masked else np.asanyarray(data.detach() if hasattr(data, "detach") else data)
+    except (StreamPCAError, MemoryError):
+        raise
+    except Exception as error:  # each library has exceptions of its own
+        remedy = "convert it to a NumPy array"
+        if is_list:
+            remedy = "give rows of equal length, as lists or NumPy arrays"
+        elif hasattr(data, "cpu"):
+            remedy = "pass data.detach().cpu().to_dense().float()"
+        raise DataError(f"the {type(data).__name__} is not an array that NumPy can read ({error}): {remedy}") from error
+    if not values.ndim:
+        raise _not_an_array(data)
+    if is_list and values.dtype.kind in "OSU":
+        raise DataError("the rows hold text or other objects, not numbers: pass numpy.array(data, float)")
+    return wrap(values, "the array" if is_list else f"the {type(data).__name__}")
+
+
+def _not_an_array(data: object) -> DataError:
+    remedy = next(remedy for kind, remedy in _REMEDIES.items() if isinstance(data, kind))
+    return DataError(f"the data is of type {type(data).__name__}, not an array: {remedy}")

@@ -11,13 +11,13 @@ from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
 from streampca import costs
 from streampca.boxes import Box
 from streampca.errors import DataError, UsageError
+from streampca.formats import catalog
 from streampca.formats.base import Array
 from streampca.formats.chunked.stored_chunks import StoredChunks
-from streampca.formats.conventions import cf, gaps, netcdf
+from streampca.formats.conventions import cf, decoded
 from streampca.formats.conventions.decoded import Scaling
 from streampca.formats.conventions.tree import text
-from streampca.formats.objects import catalog
-from streampca.formats.objects.sliced import Sliced
+from streampca.formats.objects.adapters import LazyArray, chunks_behind
 from streampca.model import Coordinate
 
 _NAME = "the DataArray"
@@ -37,7 +37,9 @@ def wrap(data: Any) -> Array:
     time = times[0] if len(times) == 1 else next((axes.index(name) for name in ("time", "t") if name in axes), None)
     scaling = _scaling(variable, values.header.dtype)
     labels = {axis: functools.partial(_coordinate, scale) for axis, scale in scales.items()}
-    return gaps.decode(_Held(values, _zarr_behind(variable), bool(scaling)), scaling, labels, axes=axes, time=time)
+    return decoded.decode(
+        _XarrayValues(values, _zarr_behind(variable), bool(scaling)), scaling, labels, axes=axes, time=time
+    )
 
 
 def _only_variable(dataset: Any) -> Any:
@@ -56,19 +58,19 @@ def _only_variable(dataset: Any) -> Any:
 
 def _values(variable: Any) -> Array:
     if hasattr(type(variable._data), "chunksize"):
-        from streampca.formats.objects.dask_array import Blocks
+        from streampca.formats.objects.dask_array import DaskArray
 
-        return Blocks(variable.data)  # not `wrap`, since the DataArray says what its values mean
+        return DaskArray(variable.data)  # not `wrap`, since the DataArray says what its values mean
     # `.data` would load a variable that is still in its file, and only `_in_memory` tells the two apart.
     if variable.chunks is not None or variable._in_memory or not hasattr(variable._data, "get_duck_array"):
         return catalog.wrap(variable.data)
     stored = variable.encoding.get("preferred_chunks", {})
     sizes = ((size, int(np.max(stored.get(dim, 1)))) for dim, size in zip(variable.dims, variable.shape, strict=True))
     chunks = tuple(max(1, min(pair)) for pair in sizes)
-    return Sliced(variable, _NAME, variable.dtype, chunks, tuple(range(variable.ndim)), cost=costs.READ_LAZY)
+    return LazyArray(variable, _NAME, variable.dtype, chunks, tuple(range(variable.ndim)), cost=costs.READ_LAZY)
 
 
-class _Held(Array):
+class _XarrayValues(Array):
     """The values that xarray holds. With `copies` they are put in `out`, where they may be changed."""
 
     def __init__(self, values: Array, stored: Any, copies: bool) -> None:
@@ -85,7 +87,7 @@ class _Held(Array):
     def stored_chunks(self) -> StoredChunks | None:
         if self._stored is None:
             return self._values.stored_chunks()
-        return catalog.chunks_behind(self.header, self._stored)
+        return chunks_behind(self.header, self._stored)
 
 
 def _zarr_behind(variable: Any) -> Any:
@@ -125,7 +127,7 @@ def _scaling(variable: Any, dtype: np.dtype[Any]) -> Scaling | None:
     stored = np.dtype(encoding.get("dtype", dtype)).newbyteorder("=")
     if (whole := cf.scaling(_NAME, stored, {**attrs, **done}, **rules)) is None:
         return None
-    fills = netcdf.default_fill(stored, whole.meant or stored, done) if rules["default_fill"] else ()
+    fills = cf.netcdf_default_fill(stored, whole.meant or stored, done) if rules["default_fill"] else ()
     if stored.kind == "f":  # xarray does not find a double, such as 1e20, among the singles that it was rounded to
         named = [value for key in ("_FillValue", "missing_value") for value in np.ravel(done.get(key, [])).tolist()]
         fills = tuple(value for value in whole.missing if value not in named)

@@ -9,14 +9,14 @@ from streampca import costs
 from streampca.boxes import Box, shape_of
 from streampca.errors import DataError
 from streampca.formats.base import Array
-from streampca.formats.objects import catalog
-from streampca.formats.objects.sliced import Sliced
+from streampca.formats.objects import numpy_array
+from streampca.formats.objects.adapters import LazyArray
 from streampca.formats.tables.dataframe import with_column_names
 
 _NAME = "the table"
 
 
-class ArrowColumns(Sliced):
+class ArrowArray(LazyArray):
     """Converts a box at a time: converting a table whole would copy it."""
 
     def fetch(self, box: Box) -> NDArray[Any]:
@@ -30,11 +30,11 @@ def wrap(table: Any) -> Array:
     if hasattr(table, "collect"):
         raise DataError(f"a {type(table).__name__} has no values yet: pass .collect(), or its batches to partial_fit")
     if len(getattr(table, "shape", ())) != 2 or not hasattr(table, "columns"):
-        return catalog.converted(table)
+        return numpy_array.convert(table)
     names = getattr(table, "column_names", None) or table.columns
     dtype = np.result_type(np.bool_, *(_dtype(name, _column(table, number)) for number, name in enumerate(names)))
     return with_column_names(
-        ArrowColumns(table, _NAME, dtype, chunks=(1, 1), order=(1, 0), cost=costs.READ_COLUMNS), names
+        ArrowArray(table, _NAME, dtype, chunks=(1, 1), order=(1, 0), cost=costs.READ_COLUMNS), names
     )
 
 

@@ -10,14 +10,13 @@ from streampca.boxes import Box
 from streampca.errors import DataError
 from streampca.formats.base import Array
 from streampca.formats.objects import numpy_array
-from streampca.formats.objects.labelled import Labelled
-from streampca.formats.objects.sliced import Sliced
+from streampca.formats.objects.adapters import AnnotatedArray, LazyArray
 from streampca.model import Coordinate
 
 _NAME = "the DataFrame"
 
 
-class Columns(Sliced):
+class PandasArray(LazyArray):
     """Converts a box at a time: converting a frame whole would copy it."""
 
     def fetch(self, box: Box) -> NDArray[Any]:
@@ -29,14 +28,14 @@ def wrap(table: Any) -> Array:
         raise DataError(f"a pandas {type(table).__name__} is not a table: give a DataFrame")
     if table.ndim == 1:
         return numpy_array.wrap(_values(table, common_dtype(table)), "the Series")
-    columns = Columns(table, _NAME, common_dtype(table), chunks=(1, 1), order=(1, 0), cost=costs.READ_COLUMNS)
+    columns = PandasArray(table, _NAME, common_dtype(table), chunks=(1, 1), order=(1, 0), cost=costs.READ_COLUMNS)
     return with_column_names(columns, table.columns)
 
 
 def with_column_names(table: Array, columns: Any) -> Array:
     names = np.asarray(columns)
     labels = names if names.dtype.kind in "iuf" else np.array([str(name) for name in columns], str)
-    return Labelled(table, (None, None), {1: Coordinate(labels)})
+    return AnnotatedArray(table, (None, None), {1: Coordinate(labels)})
 
 
 def common_dtype(table: Any) -> np.dtype[Any]:

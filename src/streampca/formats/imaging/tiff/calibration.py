@@ -19,6 +19,9 @@ Floats = NDArray[np.float64]
 _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
 _IMAGEJ_NONE, _IMAGEJ_DENSITY = 20, 21
 _WHITE_IS_ZERO = 0
+_PALETTE = 3
+_SHOW_RAW_DATA = ("imagej", "ome", "lsm", "stk", "fluoview", "nih", "micromanager", "sis", "metaseries")
+"""tifffile's flags for the programs that save measurements with the lookup table by which they were shown."""
 
 
 def _polynomial(x: Floats, *coefficients: float) -> Floats:
@@ -105,8 +108,8 @@ def _number(name: str, what: str, text: object) -> float:
         raise unusable(name, f"its {what} is {text!r}, not a number") from None
 
 
-def _imagej(name: str, page: Any, said: Mapping[str, Any]) -> Calibration | None:
-    function = said["cf"]
+def _imagej(name: str, page: Any, stated: Mapping[str, Any]) -> Calibration | None:
+    function = stated["cf"]
     # ImageJ calibrates only 8-bit and 16-bit grey images, and holds signed ones shifted by 32,768.
     if function == _IMAGEJ_NONE or page.dtype.char not in "BH" or page.photometric == 2:
         return None
@@ -118,8 +121,8 @@ def _imagej(name: str, page: Any, said: Mapping[str, Any]) -> Calibration | None
     if function not in _IMAGEJ_FUNCTIONS:
         raise unusable(name, f"it lacks the formula of ImageJ's calibration function {function}")
     keys = [f"c{number}" for number in range(_IMAGEJ_FUNCTIONS[function][0])]
-    coefficients = tuple(_number(name, f"coefficient {key}", said.get(key)) for key in keys)
-    clips = said.get("zeroclip") is True
+    coefficients = tuple(_number(name, f"coefficient {key}", stated.get(key)) for key in keys)
+    clips = stated.get("zeroclip") is True
     if function == 0 and not clips and coefficients == (0, 1):
         return None
     if function == 0 and not clips and coefficients == (-32768, 1) and page.dtype.char == "H":
@@ -135,12 +138,12 @@ def _imagej_table(function: int, coefficients: tuple[float, ...], clips: bool, i
     return Calibration(np.dtype(np.float64), np.maximum(table, 0) if clips else table)
 
 
-def _md_gel(page: Any, said: Mapping[str, Any]) -> Calibration | None:
+def _md_gel(page: Any, stated: Mapping[str, Any]) -> Calibration | None:
     """Molecular Dynamics' scanners store their values, or the square roots of them, in units of a fraction."""
-    power = {2: 2, 128: 1}.get(said["FileTag"])
+    power = {2: 2, 128: 1}.get(stated["FileTag"])
     if power is None or page.dtype.char not in "BH":
         return None
-    numerator, denominator = said["ScalePixel"]
+    numerator, denominator = stated["ScalePixel"]
     return Calibration(np.dtype(np.float64), np.arange(256.0**page.dtype.itemsize) ** power * numerator / denominator)
 
 
@@ -165,3 +168,15 @@ def _gdal(name: str, page: Any, plane_shape: tuple[int, ...]) -> Calibration | N
     else:
         return None
     return Calibration(scaling.dtype, scaling=scaling)
+
+
+def has_colour_indices(page: Any) -> bool:
+    """False for a ramp, in which red, green and blue each only rise or only fall."""
+    if page.photometric != _PALETTE or page.colormap is None:
+        return False
+    if any(getattr(page.parent, f"is_{flag}") for flag in _SHOW_RAW_DATA):
+        return False
+    colours = np.reshape(page.colormap, (3, -1)).astype(np.int64)
+    used = np.flatnonzero(colours.any(axis=0)).max(initial=0) + 1  # writers pad the map with black
+    steps = np.diff(colours[:, :used])
+    return bool(((steps > 0).any(axis=1) & (steps < 0).any(axis=1)).any())

@@ -16,9 +16,16 @@ import numpy as np
 from streampca.errors import UsageError
 from streampca.formats.files import explained
 from streampca.formats.geometry import Geometry
-from streampca.formats.imaging.tiff.assembled import ABSENT, Assembled, PageTable, contradiction, empty_table
-from streampca.formats.imaging.tiff.pages import Tiff, array_of
-from streampca.formats.imaging.tiff.series import NEVER_WRITTEN, page_series, parsed, pixels_geometry, tifffile
+from streampca.formats.imaging.tiff.pages import (
+    ABSENT,
+    AssembledArray,
+    PageTable,
+    TiffArray,
+    array_of,
+    contradiction,
+    empty_table,
+)
+from streampca.formats.imaging.tiff.series import NEVER_WRITTEN, open_tiff, page_series, pixels_geometry, tifffile
 from streampca.text import counted
 
 _ROOT_UUID = re.compile(r"<(?:\w+:)?OME\b[^>]*?\sUUID=[\"']([^\"']*)")
@@ -26,7 +33,7 @@ _NDTIFF_LETTERS = {"time": "T", "z": "Z", "channel": "C"}
 
 
 @dataclass(frozen=True, eq=False)
-class Image:
+class IndexedImage:
     name: str
     paths: tuple[str, ...]
     """Its files, whether or not they exist."""
@@ -40,10 +47,10 @@ class Image:
 
 
 @dataclass(frozen=True, eq=False)
-class Index:
+class ImageIndex:
     """What one document says of a set of files."""
 
-    images: tuple[Image, ...]
+    images: tuple[IndexedImage, ...]
     companion: str | None = None
     """The file that holds it, if the TIFFs do not."""
 
@@ -54,7 +61,7 @@ class Index:
         return {number for number, image in enumerate(self.images) if any(counts[path] > 1 for path in image.paths)}
 
 
-def find_index(path: str, tiff: Any) -> Index | None:
+def find_index(path: str, tiff: Any) -> ImageIndex | None:
     """The index of an open file, unless it has none or tifffile reads its images rightly from this file alone."""
     if not tiff.is_ome:
         return _micro_manager_index(path, tiff) if tiff.pages.first.is_micromanager else None
@@ -72,7 +79,7 @@ def find_index(path: str, tiff: Any) -> Index | None:
         own |= {uuid: path for uuid, _ in references}
     elements = root.findall("{*}Image")
     images = tuple(_image(root, each, holder, own, len(elements)) for each in elements)
-    index = Index(tuple(image for image in images if image.paths), None if holder == path else holder)
+    index = ImageIndex(tuple(image for image in images if image.paths), None if holder == path else holder)
     if not any(path in image.paths for image in index.images):
         raise contradiction(path, "its OME-XML gives none of its pages a place in an image")
     return index
@@ -89,7 +96,7 @@ def _text_of(path: str) -> str | bytes:
     with explained(path), open(path, "rb") as file:
         if (start := file.read(2)) not in (b"II", b"MM"):
             return start + file.read()
-    with parsed(path, path) as tiff:
+    with open_tiff(path, path) as tiff:
         return str(tiff.ome_metadata)
 
 
@@ -105,7 +112,7 @@ def _references(root: ElementTree.Element) -> set[tuple[str, str | None]]:
 
 def _image(
     root: ElementTree.Element, element: ElementTree.Element, holder: str, own: Mapping[str | None, str], count: int
-) -> Image:
+) -> IndexedImage:
     """One of `count` images in the XML of the file `holder`. `own` has the path of the file in hand, by its UUID."""
     pixels = element.find("{*}Pixels")
     if pixels is None:
@@ -133,7 +140,7 @@ def _image(
         files[start : start + length] = numbers.setdefault(path, len(numbers))
         pages[start : start + length] = range(page, page + length)
     name, plane = element.get("Name", ""), (sizes["Y"], sizes["X"])
-    return Image(name, tuple(numbers), _with_modulo(root, element, table), pixels_geometry(pixels), plane, uuids)
+    return IndexedImage(name, tuple(numbers), _with_modulo(root, element, table), pixels_geometry(pixels), plane, uuids)
 
 
 def _times_listed(pixels: ElementTree.Element) -> int:
@@ -144,7 +151,7 @@ def _times_listed(pixels: ElementTree.Element) -> int:
 def _page_count(path: str) -> int:
     if not os.path.exists(path):
         return 0
-    with parsed(path, path) as tiff:
+    with open_tiff(path, path) as tiff:
         return len(tiff.pages)
 
 
@@ -163,28 +170,28 @@ def _with_modulo(root: ElementTree.Element, image: ElementTree.Element, table: P
     return table
 
 
-def _micro_manager_index(path: str, tiff: Any) -> Index | None:
+def _micro_manager_index(path: str, tiff: Any) -> ImageIndex | None:
     """Of NDTiff, which has no OME-XML, or of an acquisition that ended before that was written."""
-    said = {} if tiff.is_bigtiff else tifffile.read_micromanager_metadata(tiff.filehandle, {"IndexMap"})
+    stated = {} if tiff.is_bigtiff else tifffile.read_micromanager_metadata(tiff.filehandle, {"IndexMap"})
     entries: list[tuple[Mapping[str, Any], str, int]] = []
-    if said.get("MajorVersion", 0) >= 2:
+    if stated.get("MajorVersion", 0) >= 2:
         if not os.path.isfile(listing := _beside(path, "NDTiff.index")):
             raise contradiction(path, f"what its pages are is said in {listing}, which is missing; restore it")
         entries = [(axes, _beside(path, name), at) for axes, name, at, *_ in tifffile.read_ndtiff_index(listing)]
-        return Index(_images_of(path, entries), listing)
-    if "IndexMap" not in said:
+        return ImageIndex(_images_of(path, entries), listing)
+    if "IndexMap" not in stated:
         return None
     prefix, mark, _ = path.rpartition("_MMStack")
     is_of_a_set = bool(mark) and os.path.dirname(prefix) == os.path.dirname(path)
     for file in sorted(glob.glob(glob.escape(prefix + mark) + "*.tif")) if is_of_a_set else [path]:
-        with parsed(file, file) as other:
+        with open_tiff(file, file) as other:
             rows = tifffile.read_micromanager_metadata(other.filehandle, {"IndexMap"})["IndexMap"].tolist()
         keys = ("channel", "z", "time", "position")
         entries += [(dict(zip(keys, place, strict=True)), file, at) for *place, at in rows if at]
-    return Index(_images_of(path, entries))
+    return ImageIndex(_images_of(path, entries))
 
 
-def _images_of(name: str, entries: Iterable[tuple[Mapping[str, Any], str, int]]) -> tuple[Image, ...]:
+def _images_of(name: str, entries: Iterable[tuple[Mapping[str, Any], str, int]]) -> tuple[IndexedImage, ...]:
     """From each plane's place along named axes, its file and its offset. Other axes, such as position, part images."""
     groups = defaultdict(list)
     for entry in entries:
@@ -197,7 +204,7 @@ def _images_of(name: str, entries: Iterable[tuple[Mapping[str, Any], str, int]])
         numbers: dict[str, int] = {}
         table.files[tuple(indices)] = [numbers.setdefault(file, len(numbers)) for _, file, _ in own]
         table.pages[tuple(indices)] = [offset for _, _, offset in own]
-        images.append(Image(title, tuple(numbers), table, is_by_offset=True))
+        images.append(IndexedImage(title, tuple(numbers), table, is_by_offset=True))
     if not images:
         raise contradiction(name, "Micro-Manager's index of its pages is empty")
     return tuple(images)
@@ -214,8 +221,8 @@ def _indices(labels: Sequence[int | str]) -> list[int]:
 
 
 def open_image(
-    image: Image, index: Index, named: Mapping[str, str], dataset: str | None, *, apart: bool
-) -> dict[str, Assembled]:
+    image: IndexedImage, index: ImageIndex, named: Mapping[str, str], dataset: str | None, *, apart: bool
+) -> dict[str, AssembledArray]:
     """The arrays that the `named` files stand for, by the first file of each. `named` has the names as given.
 
     That is the whole image, unless they are a choice among its files that all hold the same channels and slices, or
@@ -227,7 +234,7 @@ def open_image(
     planes = [order[start:stop] for start, stop in itertools.pairwise(cuts)]
     times = table.files.shape[table.axes.index("T")]
     if len(image.paths) > 1 and times > 1 and len(given) > (0 if apart else 1):
-        blocks = {number: _block(table, planes[number]) for number in given}
+        blocks = {number: _planes_as_grid(table, planes[number]) for number in given}
         places = {None if block is None else block[1] for block in blocks.values()}
         are_alike = len(places) == 1 and None not in places
         if apart and not are_alike:
@@ -240,14 +247,14 @@ def open_image(
         if are_alike and (apart or is_choice):
             keep = "T" * (max(map(len, planes)) > len(next(iter(places)) or ()))
             tables = {image.paths[number]: block[0].squeezed(keep) for number, block in blocks.items() if block}
-            return {path: _piece(image, index, path, named[path], own, dataset) for path, own in tables.items()}
-    whole = _whole(image, index, planes, named, dataset)
+            return {path: _open_piece(image, index, path, named[path], own, dataset) for path, own in tables.items()}
+    whole = _open_whole(image, index, planes, named, dataset)
     if len(given) > 1 and (others := sum(path not in named and os.path.exists(path) for path in image.paths)):
         whole.remarks = (f"is a whole image, with {counted(others, 'file')} not given: use --select for a part",)
     return {image.paths[given[0]] if given else "": whole}
 
 
-def _block(table: PageTable, planes: np.ndarray[Any, Any]) -> tuple[PageTable, tuple[int, ...]] | None:
+def _planes_as_grid(table: PageTable, planes: np.ndarray[Any, Any]) -> tuple[PageTable, tuple[int, ...]] | None:
     """If a file's `planes` fill a grid: their table, and where they lie within a time point."""
     indices = np.unravel_index(planes, table.files.shape)
     shape = tuple(len(set(each.tolist())) for each in indices)
@@ -258,9 +265,11 @@ def _block(table: PageTable, planes: np.ndarray[Any, Any]) -> tuple[PageTable, t
     return PageTable(table.axes, np.zeros(shape, np.int64), table.pages.ravel()[planes].reshape(shape)), places
 
 
-def _source(image: Image, path: str, name: str, wanted: np.ndarray[Any, Any]) -> tuple[Tiff | None, Any]:
+def _open_pages(
+    image: IndexedImage, path: str, name: str, wanted: np.ndarray[Any, Any]
+) -> tuple[TiffArray | None, Any]:
     """The `wanted` pages of a file as an array, and where each is in that: `ABSENT` if the file ends before it."""
-    with parsed(path, name) as tiff:
+    with open_tiff(path, name) as tiff:
         found = _ROOT_UUID.search(tiff.pages.first.description, 0, 4096)
         if found and image.uuids.get(path, "") not in ("", found[1]):
             raise contradiction(name, "by its UUID it is of another image than the one that lists it; restore that one")
@@ -284,27 +293,33 @@ def _source(image: Image, path: str, name: str, wanted: np.ndarray[Any, Any]) ->
         return source, places
 
 
-def _piece(image: Image, index: Index, path: str, name: str, table: PageTable, dataset: str | None) -> Assembled:
-    source, places = _source(image, path, name, table.pages.ravel())
+def _open_piece(
+    image: IndexedImage, index: ImageIndex, path: str, name: str, table: PageTable, dataset: str | None
+) -> AssembledArray:
+    source, places = _open_pages(image, path, name, table.pages.ravel())
     if source is None:
         raise contradiction(name, "it has none of the pages that its OME-XML lists")
     places = places.reshape(table.pages.shape)
     own = PageTable(table.axes, np.where(places == ABSENT, ABSENT, 0), places)
-    array = _marked(Assembled([source], own, image.geometry, dataset=dataset), image, index)
+    array = _with_image_files(AssembledArray([source], own, image.geometry, dataset=dataset), image, index)
     array.is_piece, array.is_time_point = True, "T" not in table.axes
     return array
 
 
-def _whole(
-    image: Image, index: Index, planes: list[np.ndarray[Any, Any]], named: Mapping[str, str], dataset: str | None
-) -> Assembled:
+def _open_whole(
+    image: IndexedImage,
+    index: ImageIndex,
+    planes: list[np.ndarray[Any, Any]],
+    named: Mapping[str, str],
+    dataset: str | None,
+) -> AssembledArray:
     files, pages = np.full(image.table.files.size, ABSENT), image.table.pages.ravel().copy()
-    sources, missing = list[Tiff](), []
+    sources, missing = list[TiffArray](), []
     for path, own in zip(image.paths, planes, strict=True):
         if not os.path.exists(path):
             missing.append(path)
             continue
-        source, pages[own] = _source(image, path, named.get(path, path), pages[own])
+        source, pages[own] = _open_pages(image, path, named.get(path, path), pages[own])
         if source:
             files[own] = np.where(pages[own] == ABSENT, ABSENT, len(sources))
             sources.append(source)
@@ -315,10 +330,12 @@ def _whole(
     others = f" and {len(missing) - 1:,} more of its files are" if len(missing) > 1 else " is"
     absence = f"is absent; {missing[0]}{others} missing" if missing else NEVER_WRITTEN
     name = sources[0].header.name + f":{dataset}" * (dataset is not None)
-    return _marked(Assembled(sources, table, image.geometry, dataset=dataset, name=name, absence=absence), image, index)
+    return _with_image_files(
+        AssembledArray(sources, table, image.geometry, dataset=dataset, name=name, absence=absence), image, index
+    )
 
 
-def _marked(array: Assembled, image: Image, index: Index) -> Assembled:
+def _with_image_files(array: AssembledArray, image: IndexedImage, index: ImageIndex) -> AssembledArray:
     array.image_files = image.paths if len(image.paths) > 1 else ()
     if index.companion and index.companion != array.location and index.companion not in array.header.members:
         array.header = replace(array.header, members=(*array.header.members, index.companion))

@@ -5,8 +5,8 @@ import itertools
 import math
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,16 @@ from numpy.typing import NDArray
 
 from streampca import costs
 from streampca.boxes import Box, Grid, Shape, whole, within
+from streampca.errors import DataError
+from streampca.formats.base import MAX_POSITIONS
 from streampca.formats.binary import box_io
-from streampca.formats.binary.contiguous import InFile, Layout
-from streampca.formats.chunked.stored_chunks import StoredChunks
+from streampca.formats.binary.contiguous import ByteLayout, FileArray
+from streampca.formats.chunked.stored_chunks import Indices, StoredChunks
 from streampca.formats.conventions.decoded import cache_tiles
-from streampca.formats.files import explained, opened
-from streampca.formats.imaging.tiff.calibration import find_calibration, no_data_of
-from streampca.formats.imaging.tiff.palettes import has_colour_indices
-from streampca.formats.imaging.tiff.series import NEVER_WRITTEN, UNNAMED, Series, parsed
+from streampca.formats.files import explained, joint_stamp, opened, stamp_of
+from streampca.formats.geometry import Geometry
+from streampca.formats.imaging.tiff.calibration import find_calibration, has_colour_indices, no_data_of
+from streampca.formats.imaging.tiff.series import NEVER_WRITTEN, PAGES, UNNAMED, PageSeries, open_tiff
 from streampca.formats.stacks import Paged
 from streampca.system.files import read_at, read_into
 
@@ -30,9 +32,10 @@ Targets = Iterable[tuple[int, NDArray[Any]]]
 
 _AXIS_NAMES = {"T": "time", "Z": "z", "C": "c", "S": "c", "Y": "y", "X": "x"}
 _CALIBRATING_BYTES = 1 << 20
+ABSENT = -1
 
 
-class Arranged(InFile, Paged):
+class ArrangedPages(FileArray, Paged):
     """Pages along some axes."""
 
     def arrange(self, page_shape: Shape, page_axes: str, plane_axes: str) -> dict[str, Any]:
@@ -52,18 +55,18 @@ class Arranged(InFile, Paged):
             yield sum(parts), out[index]
 
 
-class Tiff(Arranged):
+class TiffArray(ArrangedPages):
     """A series in one file."""
 
-    def __init__(self, path: str, series: Series, dataset: str | None, **facts: Any) -> None:
+    def __init__(self, path: str, series: PageSeries, dataset: str | None, **fields: Any) -> None:
         keyframe, name = series.keyframe, path if dataset is None else f"{path}:{dataset}"
-        layout = Layout(
+        layout = ByteLayout(
             int(series.offsets[0, 0]),
             series.page_shape + series.plane_shape,
             keyframe.dtype.newbyteorder(keyframe.parent.byteorder),
         )
-        facts |= self.arrange(series.page_shape, series.page_axes, series.plane_axes)
-        super().__init__(path, layout, name=name, dataset=dataset, geometry=series.geometry, **facts)
+        fields |= self.arrange(series.page_shape, series.page_axes, series.plane_axes)
+        super().__init__(path, layout, name=name, dataset=dataset, geometry=series.geometry, **fields)
         self.offsets = series.offsets
         # In ImageJ's files, 0 as white is only a way to show them.
         is_inverted = keyframe.photometric == 0 and not keyframe.parent.is_imagej
@@ -100,10 +103,10 @@ class Tiff(Arranged):
                 self._calibration.apply(tile, part[-rank:])
 
 
-class Uncompressed(Tiff):
+class UncompressedTiffArray(TiffArray):
     """Pages that are each in one piece."""
 
-    def __init__(self, path: str, series: Series, dataset: str | None) -> None:
+    def __init__(self, path: str, series: PageSeries, dataset: str | None) -> None:
         super().__init__(path, series, dataset)
         self._in_one_piece = bool((np.diff(series.offsets[:, 0]) == series.keyframe.nbytes).all())
 
@@ -129,10 +132,10 @@ class Uncompressed(Tiff):
         return read_page
 
 
-class Segmented(Tiff):
+class SegmentedTiffArray(TiffArray):
     """Pages in strips or tiles that tifffile decodes. It gives each page five axes: (planes, z, y, x, samples)."""
 
-    def __init__(self, path: str, series: Series, dataset: str | None) -> None:
+    def __init__(self, path: str, series: PageSeries, dataset: str | None) -> None:
         page = series.keyframe
         self._shaped: Shape = page.shaped
         extent = (
@@ -168,7 +171,7 @@ class Segmented(Tiff):
     @functools.cached_property
     def _decode(self) -> Callable[..., Any]:
         """A closure, so it is made again after unpickling."""
-        with parsed(self.location, self.header.name, is_checked=False) as tiff:
+        with open_tiff(self.location, self.header.name, is_checked=False) as tiff:
             tiff.filehandle.seek(self._keyframe_offset)
             return _decoder(type(tiff.pages.first)(tiff, index=0))
 
@@ -214,10 +217,10 @@ class Segmented(Tiff):
             yield number, tuple(source[1:]), within(part, box)
 
 
-def array_of(path: str, series: Series, dataset: str | None = None) -> Tiff:
+def array_of(path: str, series: PageSeries, dataset: str | None = None) -> TiffArray:
     """The series as an array. Its file must still be open."""
-    is_plain = series.keyframe.is_final and series.offsets.shape[1] == 1 and series.offsets.all()
-    return (Uncompressed if is_plain else Segmented)(path, series, dataset)
+    is_contiguous = series.keyframe.is_final and series.offsets.shape[1] == 1 and series.offsets.all()
+    return (UncompressedTiffArray if is_contiguous else SegmentedTiffArray)(path, series, dataset)
 
 
 def _decoder(page: Any) -> Callable[..., Any]:
@@ -237,3 +240,97 @@ def _time_axis(letters: str, shape: Shape) -> int | None:
 def _axis_names(letters: str) -> tuple[str | None, ...]:
     names = [_AXIS_NAMES.get(letter) for letter in letters]
     return tuple(None if name in names[:axis] else name for axis, name in enumerate(names))
+
+
+@dataclass(frozen=True, eq=False)
+class PageTable:
+    """Where each page of an array is."""
+
+    axes: str
+    """tifffile's letters for the axes of `files` and `pages`."""
+    files: Indices
+    """The number of each page's file, or `ABSENT`."""
+    pages: Indices
+    """Its number in that file."""
+
+    def squeezed(self, keep: str = "") -> "PageTable":
+        """Less the axes of length 1, but for those in `keep`."""
+        kept = {letter: n for letter, n in zip(self.axes, self.files.shape, strict=True) if n > 1 or letter in keep}
+        shape = tuple(kept.values())
+        return PageTable("".join(kept), self.files.reshape(shape), self.pages.reshape(shape))
+
+
+def empty_table(name: str, axes: str, shape: Sequence[int]) -> PageTable:
+    """A table in which every page is absent."""
+    if not 0 < np.prod(shape, dtype=float) <= MAX_POSITIONS or min(shape) < 1:
+        raise contradiction(name, f"its metadata claims {' × '.join(map(str, shape))} planes")
+    return PageTable(axes, np.full(shape, ABSENT), np.zeros(shape, np.int64))
+
+
+def contradiction(name: str, cause: str) -> DataError:
+    return DataError(f"{name}: {cause}. To read each file's pages as they are stored, give --dataset {PAGES}")
+
+
+class AssembledArray(ArrangedPages):
+    def __init__(
+        self,
+        sources: Sequence[TiffArray],
+        table: PageTable,
+        geometry: Geometry,
+        *,
+        dataset: str | None = None,
+        name: str | None = None,
+        absence: str = NEVER_WRITTEN,
+        rows: range | None = None,
+    ) -> None:
+        """Each of `sources` has a file's pages along one axis. With `rows`, only those of each page are read."""
+        first, headers = sources[0].header, [source.header for source in sources]
+        for header in headers:
+            if (header.shape[1:], header.dtype) != (first.shape[1:], first.dtype):
+                raise contradiction(header.name, f"its pages differ in shape or type from those of {first.name}")
+        self._sources, self._absence, self.sense = list(sources), absence, sources[0].sense
+        self._files, self._pages = table.files.ravel(), table.pages.ravel()
+        self._top = rows.start if rows else 0
+        plane = (len(rows), *first.shape[2:]) if rows else first.shape[1:]
+        self.location = sources[0].location
+        self.header = replace(
+            first,
+            **self.arrange(table.files.shape, table.axes, sources[0].plane_axes),
+            name=name or first.name,
+            dataset=dataset,
+            shape=table.files.shape + plane,
+            chunks=(1,) * table.files.ndim + tuple(map(min, first.chunks[1:], plane)),
+            order=tuple(range(table.files.ndim + len(plane))),
+            members=tuple(source.location for source in sources[1:]),
+            geometry=geometry,
+            read_cost=max(header.read_cost for header in headers),
+            read_memory=max(header.read_memory for header in headers),
+            fill=0.0 if (self._files == ABSENT).any() or any(header.fill is not None for header in headers) else None,
+        )
+
+    def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        if not out.size:
+            return out
+        rows, *rest = box[len(self.page_shape) :]
+        part = (slice(rows.start + self._top, rows.stop + self._top), *rest)
+        for file, targets in itertools.groupby(self.pages(box, out), lambda target: self._files[target[0]]):
+            if file == ABSENT:
+                for _, target in targets:
+                    target[...] = 0
+            else:
+                self._sources[file].read_pages(((int(self._pages[page]), each) for page, each in targets), part)
+        return out
+
+    def stored_chunks(self) -> StoredChunks | None:
+        if self.header.fill is None:
+            return None
+        is_whole = [source.offsets.min(axis=1) > 0 for source in self._sources]
+        starts, present = np.cumsum([0, *map(len, is_whole)]), self._files != ABSENT
+        present[present] = np.concatenate(is_whole)[starts[self._files[present]] + self._pages[present]]
+        shape, rank = self.header.shape, len(self.page_shape)
+        positions = np.argwhere(present.reshape(self.page_shape + (1,) * (len(shape) - rank)))
+        return StoredChunks(shape, (1,) * rank + shape[rank:], positions, self._absence)
+
+    def stamp(self) -> str | None:
+        stamps = [stamp_of(file) for file in (self.location, *self.header.members)]
+        return stamps[0] if len(stamps) == 1 else joint_stamp(stamps)

@@ -1,6 +1,11 @@
-"""ScanImage's acquisitions: which files continue one another, and which volumes they hold."""
+"""What ScanImage's settings, of release 3 to the present, say about the order of its pages.
+
+Pages run through the saved channels, then the frames of a slice, then the slices; then come the frames that were taken
+while the focus flew back, and then the next volume.
+"""
 
 import itertools
+import json
 import math
 import os
 import re
@@ -13,13 +18,22 @@ import numpy as np
 from streampca.errors import DataError, InputNotFoundError
 from streampca.formats.chunked.stored_chunks import Indices
 from streampca.formats.geometry import spaced
-from streampca.formats.imaging.tiff.assembled import Assembled, PageTable, contradiction, empty_table
-from streampca.formats.imaging.tiff.pages import Tiff, array_of
-from streampca.formats.imaging.tiff.scanimage_settings import Scan, find_scan, header_texts, region_rows
-from streampca.formats.imaging.tiff.series import PAGES, page_series, parsed
+from streampca.formats.imaging.tiff.pages import (
+    AssembledArray,
+    PageTable,
+    TiffArray,
+    array_of,
+    contradiction,
+    empty_table,
+)
+from streampca.formats.imaging.tiff.series import PAGES, open_tiff, page_series
 from streampca.formats.stacks import CONTINUED, NoVolumeError
 from streampca.text import counted
 
+_LINE = re.compile(r"(?:^|[\r\n])[ \t]*(?:scanimage\.)?(?:SI[45]?|state)\.([\w.]+)[ \t]*=[ \t]*([^\r\n]*)")
+_JSON_ITEM = re.compile(r'"(\w+)"\s*:\s*(\{|\[[^\]]*\]|"[^"]*"|[^,}\s]+)')
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|true|false", re.IGNORECASE)
+_MAGIC = b"\x01\x03\x03\x07"
 _NUMBERED = re.compile(r"(.*\d{3}_)(\d{3,})(\.\w+)", re.DOTALL)  # the acquisition's number, then the file's
 _SURELY_NUMBERED = re.compile(r"_\d{5}_\d{5}\.\w+$")  # otherwise the first number may be part of the user's name
 _IN_ACQUISITION, _IN_LOOP, _ACQUISITION = (
@@ -30,12 +44,161 @@ _REGION = "roi"
 _MOST_CHANNELS = 64
 
 
+@dataclass(frozen=True)
+class ScanSettings:
+    """Counts are of saved frames, each of which may be an average."""
+
+    channels: int
+    slices: int
+    repeats: int
+    """Frames in a row at each slice. 1 where there is neither another slice nor a flyback."""
+    flyback: int
+    averaged: int
+    is_fast: bool
+    frames_per_file: float | None
+    frame_seconds: float | None
+
+    @property
+    def kept(self) -> int:
+        return self.slices * self.repeats
+
+    @property
+    def cycle(self) -> int:
+        """The frames from the start of one volume to the start of the next."""
+        return self.kept + self.flyback
+
+
+class _SettingsText:
+    """Values as text, by their names less the release's prefix. A value is looked for under each name given."""
+
+    def __init__(self, text: str) -> None:
+        self.values = dict(_LINE.findall(text))
+        if not self.values and '"hChannels"' in text:  # JSON, or nearly: some releases put no commas in lists
+            section = ""
+            for key, value in _JSON_ITEM.findall(text):
+                section = key if value == "{" and re.match("h[A-Z]", key) else section
+                self.values.setdefault(f"{section}.{key}", value)
+
+    def numbers(self, *names: str) -> list[float]:
+        text = next((self.values[name] for name in names if name in self.values), "")
+        return [float({"true": 1, "false": 0}.get(each.lower(), each)) for each in _NUMBER.findall(text)]
+
+    def number(self, *names: str) -> float | None:
+        return next(iter(self.numbers(*names)), None)
+
+    def count(self, *names: str) -> int:
+        """The first value that is finite and positive, or else 0."""
+        return next((int(value) for value in map(self.number, names) if value and 1 <= value < math.inf), 0)
+
+    def text(self, name: str) -> str:
+        return str(self.values.get(name, "")).strip("'\" ")
+
+
+def _header_texts(tiff: Any) -> tuple[str, str]:
+    """The text that may hold ScanImage's settings, and the JSON of its regions of interest."""
+    page, file = tiff.pages.first, tiff.filehandle
+    file.seek(16)
+    if tiff.is_bigtiff and (start := file.read(16))[:4] == _MAGIC:
+        sizes = [min(int.from_bytes(start[at : at + 4], "little"), file.size) for at in (8, 12)]
+        settings, regions = (file.read(size).decode("latin-1").rstrip("\0") for size in sizes)
+        return settings, regions
+    return f"{page.software}\n{page.description}", str(page.tags.valueof("Artist", ""))
+
+
+def _find_scan(name: str, text: str) -> ScanSettings | None:
+    """None unless `text` has ScanImage's settings."""
+    if not (stated := _SettingsText(text)).values:
+        return None
+    channels = (
+        len(stated.numbers("hChannels.channelSave", "channelsSave"))
+        or stated.count("acq.numberOfChannelsSave")
+        or sum(stated.count(f"acq.savingChannel{number}") for number in range(1, 9))
+    )
+    if not channels and not any(
+        key.startswith(("hStackManager.", "acq.numberOfZ", "stackNum")) for key in stated.values
+    ):
+        return None
+    slices, frames, flyback, is_fast = _volume(name, stated)
+    averaged = stated.count("hScan2D.logAverageFactor", "acqNumAveragedFrames", "acq.numAvgFramesSave")
+    averaged = averaged or (frames if stated.count("acq.averaging") else 1)
+    if slices == 1 and not flyback:
+        frames = averaged
+    if frames % averaged or flyback % averaged:
+        raise contradiction(
+            name,
+            f"ScanImage averaged every {averaged} frames, but took {frames} at each slice and {flyback} in flying "
+            "back, so its pages mix depths",
+        )
+    rate = stated.number("hRoiManager.scanFrameRate", "scanFrameRate", "acq.frameRate")
+    period = stated.number("hRoiManager.scanFramePeriod", "scanFramePeriod") or (1 / rate if rate else None)
+    per_file = stated.number("hScan2D.logFramesPerFile", "loggingFramesPerFile", "acq.framesPerFile")
+    return ScanSettings(
+        *(channels or 1, slices, frames // averaged, flyback // averaged, averaged, is_fast),
+        frames_per_file=per_file or None,
+        frame_seconds=period and period * averaged,
+    )
+
+
+def _volume(name: str, stated: _SettingsText) -> tuple[int, int, int, bool]:
+    """The slices, the frames at each and the flyback frames, before averaging; and whether the focus moves fast."""
+    if stated.number("hStackManager.enable") == 0:  # the other settings are then left over from some earlier stack
+        return 1, stated.count("hStackManager.framesPerSlice") or 1, 0, False
+    slices = stated.count(
+        "hStackManager.actualNumSlices", "hStackManager.numSlices", "stackNumSlices", "acq.numberOfZSlices"
+    )
+    per_slice = ("hStackManager.framesPerSlice", "acqNumFrames", "acq.numberOfFrames")
+    frames, depths_listed = stated.count(*per_slice) or 1, len(stated.numbers("hStackManager.zs"))
+    slices, mode = slices or depths_listed or 1, stated.text("hStackManager.stackMode")
+    is_fast = mode == "fast" if mode else bool(stated.count("hFastZ.enable", "fastZEnable"))
+    kept, cycle = (stated.count(f"hStackManager.numFramesPerVolume{ending}") for ending in ("", "WithFlyback"))
+    if not is_fast or stated.count("hStackManager.slowStackWithFastZ"):
+        if stated.number(*per_slice) == math.inf:  # the focus never moves on
+            return 1, 1, 0, False
+        return slices, frames, max(0, cycle - kept) if kept else 0, False
+    if (kind := stated.text("fastZImageType")) not in ("", "XY-Z"):
+        raise contradiction(name, f"its frames are ScanImage's {kind} sections, which streampca cannot arrange")
+    discards = stated.number("hFastZ.discardFlybackFrames", "fastZDiscardFlybackFrames") != 0
+    flyback = stated.count("hFastZ.numDiscardFlybackFrames", "fastZNumDiscardFrames") * discards
+    if kept:
+        flyback = cycle - kept if cycle else flyback
+    elif cycle:
+        flyback = cycle - slices * frames
+    elif cycle := stated.count("hFastZ.numFramesPerVolume"):  # before 2019, this counts the flyback too
+        kept = cycle - flyback
+    # Where the count of frames in a volume is given, it overrules settings that a fast scan ignores.
+    for depths, each in ((slices, frames), (slices, 1), (depths_listed, 1)):
+        if kept in (0, depths * each) and flyback >= 0:
+            return depths, each, flyback, True
+    raise contradiction(name, f"ScanImage's {slices} slices of {frames} frames do not make its volumes of {kept}")
+
+
+def _region_rows(text: str, height: int) -> list[range]:
+    """The rows of each region of interest in a page, between which lie those scanned in flying from one to the next.
+
+    Empty unless there are several, and every page has them all.
+    """
+    try:
+        regions = json.loads(text)["RoiGroups"]["imagingRoiGroup"]["rois"]
+        regions = [each for each in regions if each.get("enable", True)]
+        fields = [each["scanfields"] for each in regions]
+        sizes = [{int(one["pixelResolutionXY"][1]) for one in (f if isinstance(f, list) else [f])} for f in fields]
+        depths = {str(each["zs"]) if each.get("discretePlaneMode") else "" for each in regions}
+    except (ValueError, LookupError, TypeError, AttributeError):  # one region is not in a list
+        return []
+    if len(sizes) < 2 or len(depths) > 1 or any(len(each) != 1 for each in sizes):
+        return []
+    heights = [min(each) for each in sizes]
+    gap, rest = divmod(height - sum(heights), len(heights) - 1)
+    tops = [sum(heights[:number]) + number * gap for number in range(len(heights))]
+    return [] if rest or gap < 0 else [range(top, top + size) for top, size in zip(tops, heights, strict=True)]
+
+
 @dataclass(frozen=True, eq=False)
-class Part:
+class AcquisitionFile:
     """One file of an acquisition."""
 
-    pages: Tiff
-    scan: Scan
+    pages: TiffArray
+    scan: ScanSettings
     frames: Indices
     """The place of each of its saved frames in the acquisition, rising, from 0."""
     acquisition: int | None
@@ -50,38 +213,38 @@ class Part:
         return [f"{_REGION}{number}" for number in range(len(self.regions))]
 
 
-def find_part(name: str, tiff: Any) -> Part | None:
+def find_acquisition_file(name: str, tiff: Any) -> AcquisitionFile | None:
     """None unless the open file is as ScanImage wrote it."""
     first = tiff.pages.first
     if tiff.is_imagej or '"axes"' in (first.shaped_description or ""):
         return None
-    settings, regions = header_texts(tiff)
-    if (scan := find_scan(name, settings)) is None:
+    settings, regions = _header_texts(tiff)
+    if (scan := _find_scan(name, settings)) is None:
         return None
     pages = array_of(name, page_series(name, tiff))
     scan = replace(scan, channels=_channels(name, tiff, scan.channels))
     frames = _frames(name, tiff, scan)
     is_split = re.search(r'mroiEnable"?\s*[=:]\s*(1|true)', settings)
-    rows = region_rows(regions, first.imagelength) if is_split else []
-    return Part(pages, scan, frames, _counter(_ACQUISITION, first.description), rows)
+    rows = _region_rows(regions, first.imagelength) if is_split else []
+    return AcquisitionFile(pages, scan, frames, _counter(_ACQUISITION, first.description), rows)
 
 
 def _counter(pattern: re.Pattern[str], description: str) -> int | None:
     return int(found[1]) if (found := pattern.search(description)) else None
 
 
-def _channels(name: str, tiff: Any, said: int) -> int:
+def _channels(name: str, tiff: Any, stated: int) -> int:
     """How many pages in a row have one frame number. Real files may have more than their settings say."""
     numbers = (_counter(_IN_ACQUISITION, tiff.pages.get(n).description) for n in range(len(tiff.pages)))
     first = next(numbers)
     others = enumerate(itertools.islice(numbers, _MOST_CHANNELS if first else 0), 1)
-    count = next((position for position, number in others if number and number != first), said)
-    if count < said:
-        raise contradiction(name, f"its settings list {said} saved channels, but its frame numbers show {count}")
+    count = next((position for position, number in others if number and number != first), stated)
+    if count < stated:
+        raise contradiction(name, f"its settings list {stated} saved channels, but its frame numbers show {count}")
     return count
 
 
-def _frames(name: str, tiff: Any, scan: Scan) -> Indices:
+def _frames(name: str, tiff: Any, scan: ScanSettings) -> Indices:
     """Where the file's frames lie in their acquisition, by the counter in each page's description."""
     count, first = len(tiff.pages) // scan.channels, tiff.pages.first.description
     pattern = _IN_ACQUISITION if _IN_ACQUISITION.search(first) else _IN_LOOP
@@ -117,7 +280,7 @@ def _frames(name: str, tiff: Any, scan: Scan) -> Indices:
     return frames + before
 
 
-def _uneven_frames(name: str, counters: Indices, scan: Scan) -> tuple[Indices, int]:
+def _uneven_frames(name: str, counters: Indices, scan: ScanSettings) -> tuple[Indices, int]:
     """Places from 0, and the counter's step. It skips dropped frames, and starts again with each repeat of a loop."""
     steps = np.diff(counters)
     step = int(steps[steps > 0].min(initial=counters.max()))
@@ -131,16 +294,16 @@ def _uneven_frames(name: str, counters: Indices, scan: Scan) -> tuple[Indices, i
     return np.concatenate(places) - before, step
 
 
-def _frames_in_each_file(name: str, scan: Scan) -> int:
+def _frames_in_each_file(name: str, scan: ScanSettings) -> int:
     """Of all but the last file of an acquisition. The setting may count frames before they are averaged."""
     is_in_doubt = scan.averaged > 1 or scan.frames_per_file is None
-    if is_in_doubt and (previous := previous_file(name)) and os.path.exists(previous):
-        with parsed(previous, previous) as tiff:
+    if is_in_doubt and (previous := _previous_file(name)) and os.path.exists(previous):
+        with open_tiff(previous, previous) as tiff:
             return len(tiff.pages) // scan.channels
     return int(scan.frames_per_file or 0)
 
 
-def previous_file(path: str) -> str | None:
+def _previous_file(path: str) -> str | None:
     """The file that comes before this one in its acquisition, by their names."""
     folder, name = os.path.split(path)
     if not (numbered := _NUMBERED.fullmatch(name)) or int(numbered[2]) < 2:
@@ -148,22 +311,22 @@ def previous_file(path: str) -> str | None:
     return os.path.join(folder, f"{numbered[1]}{int(numbered[2]) - 1:0{len(numbered[2])}}{numbered[3]}")
 
 
-def _continues(part: Part, before: Part) -> bool:
+def _continues(part: AcquisitionFile, before: AcquisitionFile) -> bool:
     if not (len(part.frames) and len(before.frames)) or part.frames[0] <= before.frames[-1]:
         return False
     if (part.scan, part.acquisition) != (before.scan, before.acquisition):
         return False
-    if (previous := previous_file(part.location)) and _NUMBERED.fullmatch(os.path.basename(before.location)):
+    if (previous := _previous_file(part.location)) and _NUMBERED.fullmatch(os.path.basename(before.location)):
         return previous == before.location
     return bool(part.frames[0] == before.frames[-1] + 1)
 
 
-def acquisitions(parts: Sequence[Part]) -> Iterator[list[Part]]:
+def acquisitions(parts: Sequence[AcquisitionFile]) -> Iterator[list[AcquisitionFile]]:
     """The parts in groups of files that continue one another, whatever the order of those that are numbered."""
     by_location = {part.location: part for part in parts}
-    following: dict[Part, Part] = {}
+    following: dict[AcquisitionFile, AcquisitionFile] = {}
     for position, part in enumerate(parts):
-        before = by_location.get(previous_file(part.location) or "", parts[position - 1])
+        before = by_location.get(_previous_file(part.location) or "", parts[position - 1])
         if before not in following and _continues(part, before):
             following[before] = part
     later = set(following.values())
@@ -174,7 +337,7 @@ def acquisitions(parts: Sequence[Part]) -> Iterator[list[Part]]:
         yield group
 
 
-def open_acquisition(parts: Sequence[Part], dataset: str | None) -> Assembled:
+def open_acquisition(parts: Sequence[AcquisitionFile], dataset: str | None) -> AssembledArray:
     """The whole volumes in consecutive files. If they are `CONTINUED`, also one that began in the files before."""
     first, scan, words = parts[0], parts[0].scan, (dataset or "").split()
     region = next((word for word in words if word in first.datasets), None)
@@ -187,8 +350,8 @@ def open_acquisition(parts: Sequence[Part], dataset: str | None) -> Assembled:
     if not scan.is_fast and parts[-1].frames.max(initial=0) < scan.repeats:  # it has only its first slice
         scan = replace(scan, slices=1, repeats=1, flyback=0)
     is_continued = CONTINUED in words and 0 < start % scan.cycle < scan.kept
-    lead = _lead(first, start - start % scan.cycle) if is_continued else []
-    table, remarks = _table(name, [*parts, *lead], scan, start - start % scan.cycle if is_continued else start)
+    earlier = _earlier_files(first, start - start % scan.cycle) if is_continued else []
+    table, remarks = _table(name, [*parts, *earlier], scan, start - start % scan.cycle if is_continued else start)
     # A lone frame, or a lone slow stack of one frame a slice, is one time point.
     is_split = scan.frames_per_file not in (None, math.inf)
     table = table.squeezed(keep="T" * (is_split or scan.is_fast))
@@ -196,8 +359,8 @@ def open_acquisition(parts: Sequence[Part], dataset: str | None) -> Assembled:
     steps = {axis: (step, known["units"].get(axis)) for axis, step in known.get("spacing", {}).items()}
     if scan.frame_seconds and scan.repeats == 1 and (scan.is_fast or scan.slices == 1):
         steps["time"] = (scan.frame_seconds * scan.cycle, "s")
-    array = Assembled(
-        [part.pages for part in (*parts, *lead)],
+    array = AssembledArray(
+        [part.pages for part in (*parts, *earlier)],
         table,
         spaced(steps),
         dataset=" ".join(filter(None, (region, CONTINUED * is_continued))) or None,
@@ -206,26 +369,28 @@ def open_acquisition(parts: Sequence[Part], dataset: str | None) -> Assembled:
         rows=first.regions[first.datasets.index(region)] if region else None,
     )
     array.parts, array.is_time_point = tuple(part.location for part in parts), "T" not in table.axes
-    array.previous_part = previous_file(first.location) if start else None
+    array.previous_part = _previous_file(first.location) if start else None
     array.remarks = remarks
     return array
 
 
-def _lead(part: Part, start: int) -> list[Part]:
+def _earlier_files(part: AcquisitionFile, start: int) -> list[AcquisitionFile]:
     """The files before `part`, back to the one that has the frame `start`."""
-    lead = [part]
-    while lead[-1].frames[0] > start:
-        if (path := previous_file(lead[-1].location)) is None:
+    earlier = [part]
+    while earlier[-1].frames[0] > start:
+        if (path := _previous_file(earlier[-1].location)) is None:
             raise InputNotFoundError(f"{part.location}: the file before it in its acquisition cannot be found")
-        with parsed(path, path) as tiff:
-            before = find_part(path, tiff)
-        if before is None or not _continues(lead[-1], before):
-            raise InputNotFoundError(f"{path} is no longer the file before {lead[-1].location}: restore it")
-        lead.append(before)
-    return lead[1:]
+        with open_tiff(path, path) as tiff:
+            before = find_acquisition_file(path, tiff)
+        if before is None or not _continues(earlier[-1], before):
+            raise InputNotFoundError(f"{path} is no longer the file before {earlier[-1].location}: restore it")
+        earlier.append(before)
+    return earlier[1:]
 
 
-def _table(name: str, parts: Sequence[Part], scan: Scan, start: int) -> tuple[PageTable, tuple[str, ...]]:
+def _table(
+    name: str, parts: Sequence[AcquisitionFile], scan: ScanSettings, start: int
+) -> tuple[PageTable, tuple[str, ...]]:
     """The pages of the whole volumes that begin at the frame `start` or later, and remarks on those left out."""
     frames = np.concatenate([part.frames for part in parts])
     end, slices = int(frames.max(initial=-1)) + 1, scan.slices

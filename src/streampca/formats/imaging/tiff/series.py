@@ -34,7 +34,7 @@ _parsing = threading.local()
 
 
 @dataclass(frozen=True)
-class Series:
+class PageSeries:
     """Pages of one kind, arranged along some axes."""
 
     keyframe: Any
@@ -51,12 +51,12 @@ class Series:
     name: str = ""
     lacks_pages: bool = False
     """Whether its metadata counts pages that were never written."""
-    levels: tuple["Series", ...] = ()
+    levels: tuple["PageSeries", ...] = ()
     """The lower resolutions of a pyramid."""
 
 
 @contextmanager
-def parsed(path: str, name: str, *, is_checked: bool = True) -> Iterator[Any]:
+def open_tiff(path: str, name: str, *, is_checked: bool = True) -> Iterator[Any]:
     """The file, open in tifffile, which is kept from opening others and from guessing at ScanImage's pages."""
     tifffile.logger().addFilter(_is_not_ours)
     was_active, _parsing.active = getattr(_parsing, "active", False), True
@@ -83,7 +83,7 @@ def _check_last_page(tiff: Any) -> None:
         raise EOFError(f"its list of pages breaks off after page {len(tiff.pages)}")
 
 
-def find_series(path: str, tiff: Any) -> list[Series]:
+def find_series(path: str, tiff: Any) -> list[PageSeries]:
     """The arrays in a file that refers to no other."""
     if tiff.is_imagej and not (tiff.is_ome or tiff.is_shaped):
         return _imagej_series(path, tiff)
@@ -100,7 +100,7 @@ def find_series(path: str, tiff: Any) -> list[Series]:
     return _join_appended(own) if found[0].kind in ("shaped", "generic") else own
 
 
-def page_series(path: str, tiff: Any, numbers: Sequence[int] | None = None) -> Series:
+def page_series(path: str, tiff: Any, numbers: Sequence[int] | None = None) -> PageSeries:
     """The pages with these `numbers`, or else all, along one unnamed axis. They must be of one kind."""
     numbers = range(len(tiff.pages)) if numbers is None else numbers
     tiff.pages.set_keyframe(numbers[0])
@@ -109,10 +109,10 @@ def page_series(path: str, tiff: Any, numbers: Sequence[int] | None = None) -> S
     _check_readable(path, keyframe)
     offsets, lengths = _segments(path, tiff, [tiff.pages[number] for number in numbers], keyframe)
     geometry = _geometry(tiff, keyframe)
-    return Series(keyframe, (len(numbers),), "I", keyframe.shape, keyframe.axes, offsets, lengths, geometry)
+    return PageSeries(keyframe, (len(numbers),), "I", keyframe.shape, keyframe.axes, offsets, lengths, geometry)
 
 
-def stored_pages(path: str, tiff: Any) -> Series:
+def stored_pages(path: str, tiff: Any) -> PageSeries:
     """All the pages, also those that ImageJ and tifffile store after the first without listing them."""
     if len(tiff.pages) > 1:
         with suppress(RuntimeError):  # tifffile's word for a page of another width
@@ -167,11 +167,11 @@ def _check_one_calibration(path: str, tiff: Any, found: list[Any]) -> None:
             )
 
 
-def _imagej_series(path: str, tiff: Any) -> list[Series]:
+def _imagej_series(path: str, tiff: Any) -> list[PageSeries]:
     """As in ImageJ, the channels, slices and frames count only if they make up the number of images."""
-    said, first, count = tiff.imagej_metadata, tiff.pages.first, len(tiff.pages)
-    planes = math.prod(said.get(key, 1) for key in ("channels", "slices", "frames"))
-    images = said.get("images", planes)
+    stated, first, count = tiff.imagej_metadata, tiff.pages.first, len(tiff.pages)
+    planes = math.prod(stated.get(key, 1) for key in ("channels", "slices", "frames"))
+    images = stated.get("images", planes)
     if 1 < images < count or planes not in (images, images * first.samplesperpixel):
         if count == 1 and first.is_final:
             stack = replace(page_series(path, tiff), page_shape=(images,))
@@ -179,7 +179,7 @@ def _imagej_series(path: str, tiff: Any) -> list[Series]:
             found = [replace(stack, offsets=offsets, lengths=lengths)]
         else:
             found = [page_series(path, tiff)]
-        if said.get("channels", 1) > 1 or min(said.get("slices", 1), said.get("frames", 1)) > 1:
+        if stated.get("channels", 1) > 1 or min(stated.get("slices", 1), stated.get("frames", 1)) > 1:
             found = [replace(found[0], page_axes=_CONTRADICTED)]
     else:
         found = [_series(path, tiff, series) for series in tiff.series]
@@ -199,7 +199,7 @@ def _check_readable(path: str, keyframe: Any) -> None:
         raise ValueError("its pages have no pixels")
 
 
-def _series(path: str, tiff: Any, series: Any, *, is_level: bool = False) -> Series:
+def _series(path: str, tiff: Any, series: Any, *, is_level: bool = False) -> PageSeries:
     keyframe, shape, axes = series.keyframe, tuple(map(int, series.shape)), series.axes
     _check_readable(path, keyframe)
     split = _first_plane_axis(shape, keyframe.shape)
@@ -212,7 +212,7 @@ def _series(path: str, tiff: Any, series: Any, *, is_level: bool = False) -> Ser
         lacks_pages = any(page is None for page in pages)
     if count != len(offsets):
         raise EOFError(f"it has {len(offsets)} of its {count} pages")
-    return Series(
+    return PageSeries(
         *(keyframe, shape[:split], axes[:split], shape[split:], axes[split:], offsets, lengths),
         geometry=_ome_geometry(tiff, series.name) if series.kind == "ome" else _geometry(tiff, keyframe),
         name=series.name or "",
@@ -221,7 +221,7 @@ def _series(path: str, tiff: Any, series: Any, *, is_level: bool = False) -> Ser
     )
 
 
-def _levels(path: str, tiff: Any, series: Any) -> Iterator[Series]:
+def _levels(path: str, tiff: Any, series: Any) -> Iterator[PageSeries]:
     """The lower resolutions, up to the first that is unreadable or lacks the scaling of the full one."""
     with suppress(DataError, EOFError, *_PARSE_ERRORS):
         for level in series.levels[1:]:
@@ -260,14 +260,14 @@ def _segments(path: str, tiff: Any, pages: list[Any], keyframe: Any) -> tuple[ND
     return offsets, lengths
 
 
-def _kind(series: Series) -> object:
+def _kind(series: PageSeries) -> object:
     """What series must share to be parts of one: their encoding, their name and their role."""
     page = series.keyframe
     role = (series.name, page.is_reduced, page.is_mask, page.tags.valueof("Orientation", 1), calibration_tags(page))
     return page.hash, series.plane_shape, series.offsets.shape[1], role
 
 
-def _join_appended(found: list[Series]) -> list[Series]:
+def _join_appended(found: list[PageSeries]) -> list[PageSeries]:
     """One series, where a writer that appended frames or volumes made each write a series of its own."""
     first = found[0]
     if len(found) == 1 or len(set(map(_kind, found))) > 1:
@@ -304,15 +304,15 @@ def pixels_geometry(pixels: ElementTree.Element) -> Geometry:
 
 
 def _geometry(tiff: Any, keyframe: Any) -> Geometry:
-    said = tiff.imagej_metadata or {}
+    stated = tiff.imagej_metadata or {}
     # Inches are what writers put when they know nothing: 72 dots to each.
-    unit = said.get("unit", "cm" if keyframe.resolutionunit == tifffile.RESUNIT.CENTIMETER else None)
-    steps = {"time": (said.get("finterval"), said.get("tunit", "s"))}
+    unit = stated.get("unit", "cm" if keyframe.resolutionunit == tifffile.RESUNIT.CENTIMETER else None)
+    steps = {"time": (stated.get("finterval"), stated.get("tunit", "s"))}
     if unit:
         x, y = (1 / dots if dots else None for dots in keyframe.resolution)
         steps |= {
             "x": (x, unit),
-            "y": (y, said.get("yunit", unit)),
-            "z": (said.get("spacing"), said.get("zunit", unit)),
+            "y": (y, stated.get("yunit", unit)),
+            "z": (stated.get("spacing"), stated.get("zunit", unit)),
         }
     return spaced(steps)

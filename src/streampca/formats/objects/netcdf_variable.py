@@ -1,9 +1,7 @@
 """The variables and groups of netCDF4 and h5netcdf, read as their file is read by its path."""
 
 import contextlib
-import fcntl
 import functools
-import os
 import posixpath
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -19,9 +17,10 @@ from streampca.formats.base import Array
 from streampca.formats.conventions.tree import Tree, Variable, kind_of
 from streampca.formats.hdf5 import reader
 from streampca.formats.objects import numpy_array
-from streampca.formats.objects.sliced import Sliced
+from streampca.formats.objects.adapters import LazyArray
+from streampca.system.files import is_open_only_for_reading
 
-_library = threading.RLock()  # netCDF is not thread safe
+_netcdf_lock = threading.RLock()  # netCDF is not thread safe
 
 
 def wrap(data: Any) -> Array:
@@ -31,19 +30,19 @@ def wrap(data: Any) -> Array:
     is_variable = not hasattr(type(data), "variables")
     if is_variable and not hasattr(type(data), "group"):  # one of an MFDataset, which only the library can join
         return numpy_array.wrap(data[...])
-    with _library:
+    with _netcdf_lock:
         root = group = data.group() if is_variable else data
         while root.parent is not None:
             root = root.parent
         if not root.isopen():
             raise DataError("the netCDF file has been closed. Keep it open, or give its path")
         path = posixpath.join(group.path, data.name if is_variable else "").strip("/")
-        if root.disk_format == "HDF5" and _is_open_for_reading(root.filepath()):
+        if root.disk_format == "HDF5" and is_open_only_for_reading(root.filepath()):
             # A variable that has the name of a dimension, without being its coordinate, is stored under another.
             is_renamed = is_variable and data.name in group.dimensions and data.dimensions[:1] != (data.name,)
             stored = posixpath.join(group.path, f"_nc4_non_coord_{data.name}") if is_renamed else path
             return reader.open_file(root.filepath(), stored)
-        return conventions.open_array(_LibraryTree(root), path)
+        return conventions.open_array(_NetcdfTree(root), path)
 
 
 def _wrap_h5netcdf(data: Any) -> Array:
@@ -54,19 +53,7 @@ def _wrap_h5netcdf(data: Any) -> Array:
     return reader.wrap(held)
 
 
-def _is_open_for_reading(path: str) -> bool:
-    """Whether this process reads the file that is now at `path`: it is not in memory, replaced, or being written."""
-    modes = set()
-    with contextlib.suppress(OSError):
-        status = os.stat(path)
-        for descriptor in map(int, os.listdir("/dev/fd")):
-            with contextlib.suppress(OSError):  # the listing's own is closed by now
-                if os.path.samestat(os.fstat(descriptor), status):
-                    modes.add(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE)
-    return modes == {os.O_RDONLY}
-
-
-class _LibraryTree(Tree):
+class _NetcdfTree(Tree):
     """A file that only the netCDF library can read: netCDF-3, one in memory, or one that it is writing."""
 
     def __init__(self, root: Any) -> None:
@@ -106,24 +93,26 @@ class _LibraryTree(Tree):
         steps = chunking if isinstance(chunking, list) else [1] * node.ndim
         chunks = tuple(max(1, min(pair)) for pair in zip(steps, node.shape, strict=True))
         name = self.describe(variable.path)
-        return Sliced(_Stored(node), name, node.dtype, chunks, tuple(range(node.ndim)), cost=costs.READ_BY_LIBRARY)
+        return LazyArray(
+            _UndecodedVariable(node), name, node.dtype, chunks, tuple(range(node.ndim)), cost=costs.READ_BY_LIBRARY
+        )
 
     def loader(self, variable: Variable) -> Callable[[], NDArray[Any]]:
-        return functools.partial(np.asarray, _Stored(self._node(variable.path))[...])
+        return functools.partial(np.asarray, _UndecodedVariable(self._node(variable.path))[...])
 
 
 def _attributes(node: Any) -> dict[str, Any]:
     return {key: node.getncattr(key) for key in node.ncattrs()}
 
 
-class _Stored:
+class _UndecodedVariable:
     """The values of a variable before the library decodes them. Another process gets a copy."""
 
     def __init__(self, variable: Any) -> None:
         self._variable, self.shape = variable, variable.shape
 
     def __getitem__(self, index: Any) -> Any:
-        with _library, self._undecoded():
+        with _netcdf_lock, self._undecoded():
             return self._variable[index]
 
     def __reduce__(self) -> tuple[Any, ...]:

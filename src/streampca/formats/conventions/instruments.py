@@ -7,8 +7,8 @@ import numpy as np
 
 from streampca.boxes import Shape
 from streampca.errors import DataError
-from streampca.formats.conventions.decoded import Scaling, factor
-from streampca.formats.conventions.tree import Tree, Variable, plain
+from streampca.formats.conventions.decoded import Scaling, factor, unusable
+from streampca.formats.conventions.tree import REAL, Tree, Variable, python_value, text
 
 
 def imaris_shape(tree: Tree, variable: Variable) -> Shape | None:
@@ -19,7 +19,7 @@ def imaris_shape(tree: Tree, variable: Variable) -> Shape | None:
     if len(variable.shape) != len(keys) or not all(key in attrs for key in keys):
         return None
     # Imaris writes a number as an array of its digits.
-    sizes = ["".join(map(str, np.ravel(plain(attrs[key])))).strip() for key in keys]
+    sizes = ["".join(map(str, np.ravel(python_value(attrs[key])))).strip() for key in keys]
     if not all(size.isdecimal() and int(size) <= room for size, room in zip(sizes, variable.shape, strict=True)):
         raise DataError(
             f"{tree.describe(variable.path)}: the image size ({', '.join(sizes)}) that Imaris gives does not fit its "
@@ -28,7 +28,7 @@ def imaris_shape(tree: Tree, variable: Variable) -> Shape | None:
     return tuple(map(int, sizes))
 
 
-def scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling | None:
+def microscope_scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling | None:
     """What BigDataViewer or MESc makes of the stored values. None if it is neither's, or they stay as they are."""
     if _is_unsigned(tree, variable, stored):
         return Scaling(np.dtype(np.uint16), np.dtype(np.uint16))
@@ -49,3 +49,30 @@ def _is_unsigned(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> bool:
     if not match or stored != np.int16 or not tree.variable(f"{match[1]}/resolutions"):
         return False
     return "dataType" not in (tree.group_attrs(match[1]) or {})  # newer files say their type, and store it as it is
+
+
+def nexus_scaling(tree: Tree, variable: Variable) -> Scaling | None:
+    """(value + offset) × scaling_factor. None outside NXdata, or if neither changes anything."""
+    attrs = tree.group_attrs(variable.group) or {}
+    if text(attrs.get("NX_class")) != "NXdata":
+        return None
+    # Older files leave out the field's name, and mean the signal.
+    is_signal = text(attrs.get("signal")) == variable.basename or "signal" in variable.attrs
+    prefixes = [f"{variable.basename}_", *[""] * is_signal]
+    scale, offset = (
+        _nexus_number(tree, variable, prefixes, "scaling_factor", 1),
+        _nexus_number(tree, variable, prefixes, "offset", 0),
+    )
+    if (scale, offset) == (1, 0):
+        return None
+    return Scaling(np.dtype(np.float64), scale=np.array(scale), offset=np.array(offset * scale))
+
+
+def _nexus_number(tree: Tree, variable: Variable, prefixes: list[str], key: str, default: float) -> float:
+    fields = (tree.variable(variable.sibling(prefix + key)) for prefix in prefixes)
+    if (field := next(filter(None, fields), None)) is None:
+        return default
+    name = tree.describe(variable.path)
+    if field.kind != REAL or any(size != 1 for size in field.shape):
+        raise unusable(name, f"{field.basename} is not one number")
+    return float(np.asarray(factor(name, {key: tree.loader(field)()}, key)))
