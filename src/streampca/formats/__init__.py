@@ -1,4 +1,7 @@
-"""One file a format, behind the contract in `base`. Importing this package imports no format's library."""
+"""Files and objects of every format, read as an `Array`. Importing this package imports no format's library.
+
+Start at `base`, which has the contract that every format meets, and `catalog`, which has the tables of formats.
+"""
 
 from streampca.formats.base import Array, Header, allocate
 from streampca.formats.catalog import list_arrays, list_paths, open_path, open_paths, wrap

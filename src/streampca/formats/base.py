@@ -1,4 +1,4 @@
-"""The contract that every format meets."""
+"""The contract that every format meets: an `Array` has a `Header`, and reads any box of its values."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from streampca.formats.chunked.stored_chunks import StoredChunks
 from streampca.model import Coordinate
 
 MAX_POSITIONS = 1 << 24
-"""The longest list that is made from a header's word alone."""
+"""The longest list that is allocated on a header's word alone, since a damaged header may claim any size."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,12 +23,12 @@ class Header:
     """What is known of an array without reading its values."""
 
     name: str
-    """For messages: the path as the user gave it, and the dataset. Never a URL's secret part."""
+    """What messages call it: the path as the user gave it, and the dataset. Never a URL's secret part."""
     shape: Shape
     dtype: np.dtype[Any]
-    """Of the decoded values: a native integer or float type. Booleans are read as uint8, fill values as NaN."""
+    """The type of the decoded values: a native integer or float. Booleans are read as uint8, fill values as NaN."""
     chunks: Shape
-    """What must be decoded whole to get one value. All ones where any value can be read alone."""
+    """The shape of what must be decoded whole to get one value. All ones where any value can be read alone."""
     edges: tuple[Shape, ...] = ()
     """Where chunks start along each axis, if they differ in size; `chunks` is then the largest."""
     order: Shape
@@ -40,6 +40,7 @@ class Header:
     location: str | None = None
     """The absolute path, or the URL less its secret part, that opens it again. None for an array in memory."""
     dataset: str | None = None
+    """Which of the arrays at `location` it is, if there may be several."""
     members: tuple[str, ...] = ()
     """Other files that hold its values: a stack's frames, a virtual dataset's sources."""
     geometry: Mapping[str, Any] = field(default_factory=dict)
@@ -49,7 +50,7 @@ class Header:
     read_memory: int = 0
     """The bytes that one call of `read` may hold besides `out`, whatever the box."""
     sequential: bool = False
-    """One stream: reading boxes in rising order along `order[0]` decodes it once, going back starts again."""
+    """Whether it is one compressed stream. Boxes should then rise along `order[0]`: going back decodes it again."""
     fill: float | None = None
     """What is read where nothing has been written yet. None where the array cannot be sized ahead of its data."""
 
@@ -61,7 +62,7 @@ class Array(ABC):
 
     @abstractmethod
     def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
-        """The decoded values in `box`: either `out`, filled, or a view that the caller must not change.
+        """Return the decoded values in `box`: either `out`, filled, or a view that the caller must not change.
 
         `out` has the box's shape and the header's dtype. It is fastest when laid out by `allocate`, but may be any
         strided view. Damage raises `DataError`.
@@ -75,19 +76,23 @@ class Array(ABC):
         return
 
     def with_gaps(self) -> "Array":
-        """The array for a caller that expects missing values. Integers may be searched, and give way to floats."""
+        """Return the array to use where missing values are expected.
+
+        That is this one, unless it holds integers of which a search finds some to be missing. They are then read as
+        floats.
+        """
         return self
 
     def as_type(self, dtype: str) -> "Array":
-        """The same values as `dtype`, if only their gaps decide between that and the present type. Else this array."""
+        """Return the same values as `dtype`, if that is the other type that `with_gaps` can choose. Else this array."""
         return self
 
     def stored_chunks(self) -> StoredChunks | None:
-        """Which chunks exist. None if all of them do."""
+        """Return which chunks have been written, or None if all of them have."""
         return None
 
     def stored(self, axis: int) -> NDArray[np.int64] | None:
-        """For each position of the header's chunks along `axis`, how many are stored there. None if all of them are."""
+        """Count the stored chunks at each chunk position along `axis`. Return None if every chunk is stored."""
         if (stored := self.stored_chunks()) is None:
             return None
         header, step = self.header, self.header.chunks[axis]
@@ -102,10 +107,14 @@ class Array(ABC):
         return np.cumsum(changes, out=changes)[:-1]
 
     def coordinate(self, axis: int) -> Coordinate | None:
+        """Return the labels along `axis`, such as the time of each frame, or None if the file has none."""
         return None
 
     def stamp(self) -> str | None:
-        """Sizes and times of change as they are now: while it stays the same, so do the values. None if unknown."""
+        """Return a summary of its files' present sizes and modification times, or None if there are no such files.
+
+        As long as the stamp stays the same, so do the values.
+        """
         return None
 
 
@@ -115,6 +124,6 @@ def reaches_end(box: Box, shape: Shape) -> bool:
 
 
 def allocate(header: Header, shape: Shape, buffer: NDArray[np.uint8] | None = None) -> NDArray[Any]:
-    """An empty array of `shape`, laid out as the values are stored, in `buffer` if one is given."""
+    """Return an empty array of `shape` with its axes laid out as they are stored, in `buffer` if one is given."""
     stored = np.ndarray([shape[axis] for axis in header.order], header.dtype, buffer)
     return stored.transpose([header.order.index(axis) for axis in range(len(shape))])

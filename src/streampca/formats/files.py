@@ -1,4 +1,4 @@
-"""What the formats in local files share: their errors and their stamps."""
+"""What the formats in local files share: their error messages, their stamps, and the test for HDF5."""
 
 import hashlib
 import os
@@ -33,7 +33,7 @@ def explained(name: str, *signs_of_damage: type[Exception]) -> Iterator[None]:
 
 @contextmanager
 def explained_in_library(name: str, box: Box) -> Iterator[None]:
-    """Turn the errors by which another library's lazy array reports bad data, a checksum's too, into one message."""
+    """Turn any error that another library's lazy array raises while reading `box` into one message."""
     try:
         yield
     except (StreamPCAError, MemoryError):
@@ -48,12 +48,13 @@ def explained_in_library(name: str, box: Box) -> Iterator[None]:
 
 @contextmanager
 def opened(location: str, name: str) -> Iterator[int]:
-    """A descriptor for one read. None is kept between reads, so any number of files can be inputs."""
+    """Open a file for one read. No descriptor is kept between reads, so any number of files can be inputs."""
     with explained(name), system_files.opened(location) as descriptor:
         yield descriptor
 
 
 def check_length(name: str, needed: int, present: int) -> None:
+    """Raise a `DataError` if a file holds fewer bytes than its header describes."""
     if present < needed:
         raise DataError(
             f"{name} is truncated: its header describes {needed:,} bytes, but it holds {present:,}; {COPY_AGAIN}"
@@ -61,6 +62,7 @@ def check_length(name: str, needed: int, present: int) -> None:
 
 
 def stamp_of(location: str) -> str | None:
+    """Return the file's size and modification time as one string, or None if the file cannot be reached."""
     try:
         status = os.stat(location)
     except OSError:

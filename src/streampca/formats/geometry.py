@@ -50,14 +50,17 @@ SECONDS = {
 
 
 def seconds_in(unit: str) -> float | None:
-    """The length in seconds of a time unit such as "ms" or "Days". None for any other unit, and for months or years."""
+    """Return the seconds in a time unit such as "ms" or "Days". None for months, years and what is not a time."""
     unit = unit.strip().lower()
     names = (_TIME_UNIT_NAMES.get(spelling, spelling) for spelling in (unit, unit.removesuffix("s")))
     return next((SECONDS[name] for name in names if name in SECONDS), None)
 
 
 def spaced(steps: Mapping[str, tuple[Any, str | None]]) -> dict[str, Any]:
-    """The geometry for each axis's (step, unit), less the steps that mean nothing. Units are spelled as in OME-Zarr."""
+    """Build the geometry for each axis's (step, unit), leaving out steps that are unset, infinite or not positive.
+
+    Units are spelled as in OME-Zarr.
+    """
     known = {axis: pair for axis, pair in steps.items() if pair[0] is not None and 0 < float(pair[0]) < math.inf}
     if not known:
         return {}
@@ -70,7 +73,7 @@ def spaced(steps: Mapping[str, tuple[Any, str | None]]) -> dict[str, Any]:
 
 
 def placed(qform: Any, qform_code: int, sform: Any, sform_code: int) -> dict[str, Any]:
-    """The geometry for NIfTI's two affines. As in every viewer, the sform wins."""
+    """Build the geometry for NIfTI's two affines. As in every viewer, the sform wins where there are both."""
     forms = {
         form: {"affine": affine.tolist(), "code": int(code)}
         for form, affine, code in (("qform", qform, qform_code), ("sform", sform, sform_code))
@@ -92,7 +95,7 @@ def same_geometry(a: Geometry, b: Geometry) -> bool:
 
 
 def select_geometry(geometry: Geometry, picks: Sequence[int | range], axes: Sequence[str | None]) -> Geometry:
-    """The geometry after taking `picks`, one for each of `axes`. An int drops its axis."""
+    """Return the geometry of the part that `picks` selects, one for each of `axes`. An int drops its axis."""
     kept = {
         axis: pick if isinstance(pick, range) else range(pick, pick + 1) for axis, pick in zip(axes, picks, strict=True)
     }

@@ -16,7 +16,7 @@ _WAYS_ROUND = {
 
 
 def decoded_dtype(stored: np.dtype[Any], name: str) -> np.dtype[Any]:
-    """The native type that values of type `stored` are read as."""
+    """Return the native type that values of type `stored` are read as. Refuse types that are not real numbers."""
     if stored.kind == "f":
         return np.dtype(np.float32 if stored.itemsize <= 4 else np.float64)
     if stored.kind in "iu":

@@ -10,7 +10,7 @@ from streampca.formats.urls import is_url
 
 
 def expand(patterns: Sequence[str]) -> list[str]:
-    """The inputs in the order given, each glob in natural order, and each file once however it is named."""
+    """List the inputs in the order given, each glob in natural order, and each file once however it is named."""
     inputs: dict[object, str] = {}
     for pattern in map(os.fspath, patterns):
         if is_url(pattern):
@@ -30,7 +30,7 @@ def is_glob(pattern: str) -> bool:
 
 
 def existing(pattern: str) -> list[str]:
-    """The local paths that `pattern` names or matches, in no order. There may be none."""
+    """List the local paths that `pattern` names or matches, in no order. There may be none."""
     folder = os.path.dirname(path := os.path.expanduser(pattern))
     if os.path.lexists(path):
         return [path]
@@ -41,6 +41,7 @@ def existing(pattern: str) -> list[str]:
 
 
 def _matches(pattern: str) -> list[str]:
+    """List the matches of a glob in natural order (run2 before run10). Any other path stands for itself."""
     if not is_glob(pattern):
         return [os.path.expanduser(pattern)]
     if not (matches := existing(pattern)):

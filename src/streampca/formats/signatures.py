@@ -1,4 +1,4 @@
-"""What a file is, by its first bytes, for refusing it by name.
+"""Recognising a file by its first bytes, so that a refusal can say what it is and how to convert it.
 
 Headerless data can start with any few bytes, so a short signature counts only with the structure that must follow it.
 """
@@ -27,17 +27,20 @@ _LINE = rb"[^\0-\x08\n-\x1f]++[\r\n]++"
 
 
 class Signature(NamedTuple):
+    """How to recognise one kind of file, and what to tell the user who gives one."""
+
     name: str
     pattern: bytes
     """A regular expression for the start of the file."""
     remedy: str
     confirm: Callable[[IO[bytes]], bool] = lambda file: True
-    """A test of the rest, given the file at its start."""
+    """A further test of the file's structure, which is given the file at its start."""
     endings: tuple[str, ...] = ()
     """The extensions under which we do read such a file."""
 
 
 def _ours(name: str, pattern: bytes, *endings: str) -> Signature:
+    """Build the signature of a format that streampca reads, but only under one of the extensions `endings`."""
     return Signature(f"{name} with the wrong extension", pattern, f"rename it to end in {endings[0]}", endings=endings)
 
 
@@ -136,7 +139,7 @@ _SIGNATURES = (
 
 
 def identify(path: str) -> Signature | None:
-    """The kind of file that `path` plainly is. None if it may be headerless."""
+    """Return the signature that the file clearly matches, or None if the file may be headerless."""
     with explained(path), open(path, "rb") as file:
         head = file.read(_HEAD_BYTES)
         return next(

@@ -1,4 +1,4 @@
-"""Several arrays, each one time point of a new leading axis."""
+"""Arrays that span several files: stacks of one file for each time point, and what microscopes say of their files."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -17,10 +17,10 @@ from streampca.formats.geometry import same_geometry
 from streampca.model import Coordinate
 
 Attempt = Callable[[], AbstractContextManager[object]]
-"""Gives a context in which to open one input. It may swallow the error, so that the others are still opened."""
+"""A function that gives a context in which to open one input. That may swallow the error, so that the rest open."""
 
 CONTINUED = "continued"
-"""Ends the dataset of an acquisition's later files, if they start with the volume that began in the file before."""
+"""The last word of `dataset` for later files of an acquisition, if their first volume began in the file before."""
 
 
 class NoVolumeError(DataError):
@@ -28,23 +28,24 @@ class NoVolumeError(DataError):
 
 
 class Paged(Array):
-    """An array of images, whose pages are time unless the file says what else they are."""
+    """An array of images, as in a TIFF, whose pages are time unless the file says what else they are."""
 
     is_time_point: bool
     """Whether it is one image, or its metadata says that it is one time point."""
     names_time: bool
-    sense: tuple[int, bool]
+    """Whether its metadata says which axis is time."""
+    display: tuple[int, bool]
     """How its pixels are to be shown: the Orientation tag, and whether 0 is white. Inputs must agree in both."""
     parts: tuple[str, ...] = ()
     """The consecutive files of an acquisition that it consists of."""
     previous_part: str | None = None
-    """The file of that acquisition that comes before those."""
+    """The file of the same acquisition that comes before `parts`."""
     image_files: tuple[str, ...] = ()
     """All the files that its metadata lists for its image, if that has several."""
     is_piece: bool = False
-    """Whether it is just the planes of that image that one file has."""
+    """Whether it has only those planes of a many-file image that lie in one file."""
     remarks: tuple[str, ...] = ()
-    """What the user must be told of how it differs from the files that were given."""
+    """Notes for the user on how it differs from the files that were given, such as frames that are left out."""
 
 
 def is_acquisition(array: Array) -> TypeGuard[Paged]:
@@ -53,7 +54,7 @@ def is_acquisition(array: Array) -> TypeGuard[Paged]:
 
 
 def parts_of(array: Array) -> tuple[str, ...]:
-    """The consecutive files of an acquisition that `array` joins. Empty unless there are several."""
+    """Return the consecutive files of an acquisition that `array` joins. Empty unless there are several."""
     return array.parts if isinstance(array, Paged) and len(array.parts) > 1 else ()
 
 
@@ -63,6 +64,7 @@ def spans_files(array: Array) -> bool:
 
 
 def is_single_image(array: Array) -> bool:
+    """Whether `array` is an image file that holds just one time point."""
     return isinstance(array, Paged) and array.is_time_point
 
 
@@ -72,6 +74,8 @@ def names_no_time(array: Array) -> bool:
 
 
 class StackedArray(Array):
+    """Arrays of one shape and geometry, each of which is one time point of a new leading axis."""
+
     def __init__(self, frames: Sequence[Array]) -> None:
         self._frames = list(frames)
         headers = [frame.header for frame in frames]
@@ -129,12 +133,12 @@ class StackedArray(Array):
 
 
 def stack(arrays: Sequence[Array]) -> Array:
-    """The arrays as the time points of one array."""
+    """Join the arrays as the time points of one array."""
     return StackedArray(arrays)
 
 
 def _axes_within_frame(frame: Array) -> list[str | None]:
-    """A frame's axes, none of which is time any longer."""
+    """Name the axes of one time point. What the frame itself took for time becomes z, or loses its name."""
     pages = "z" if names_no_time(frame) and "z" not in frame.header.axes else None
     return [
         pages if axis == frame.header.time or name in ("t", "time") else name

@@ -1,1 +1,1 @@
-"""Arrays that are stored in one piece."""
+"""Formats that store an array in one piece, compressed or not, and the reading that they share."""

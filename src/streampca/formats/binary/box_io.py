@@ -1,4 +1,4 @@
-"""Boxes of an uncompressed C-ordered array in a file.
+"""Reading and writing boxes of an uncompressed C-ordered array in a file.
 
 Positional reads and writes, not a memory map: mapped pages count towards the resident set, and a file that shrinks
 under a map kills the process.
@@ -42,7 +42,7 @@ def write_box(descriptor: int, offset: int, shape: Shape, box: Box, values: NDAr
 
 
 def _without_short_gaps(shape: Shape, box: Box, itemsize: int) -> Box:
-    """`box`, widened along the last axes where reading what lies between is cheaper than skipping it."""
+    """Widen `box` along the last axes, where reading what lies between is cheaper than skipping it."""
     for axis in range(1, len(shape)):
         if math.prod(shape[axis:]) * itemsize <= _CALL_BYTES:
             return box[:axis] + tuple(slice(0, size) for size in shape[axis:])
@@ -50,7 +50,7 @@ def _without_short_gaps(shape: Shape, box: Box, itemsize: int) -> Box:
 
 
 def _stretches(shape: Shape, box: Box, values: NDArray[Any]) -> Iterator[tuple[int, memoryview]]:
-    """Each unbroken stretch of `box`: its byte offset in the array, and its bytes in the contiguous `values`."""
+    """Yield each unbroken stretch of `box`: its byte offset in the array, and its bytes in the contiguous `values`."""
     if not values.size:
         return
     sides = shape_of(box)

@@ -26,7 +26,7 @@ _Owner = tuple[int, str | None]
 
 
 class CompressedArray(FileArray):
-    """Keeps its place between reads, so that rising boxes inflate the stream once."""
+    """An array in a compressed stream. It keeps its place between reads, so that one pass inflates it once."""
 
     signs_of_damage: tuple[type[Exception], ...]
     """What the inflater raises besides `OSError` and `EOFError`."""
@@ -44,16 +44,16 @@ class CompressedArray(FileArray):
         self.__setstate__({})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("_lock", "_cursor")}
+        return {key: value for key, value in vars(self).items() if key not in ("_lock", "_paused_stream")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._lock = threading.Lock()
-        self._cursor: tuple[_Owner, IO[bytes]] | None = None
+        self._paused_stream: tuple[_Owner, IO[bytes]] | None = None
 
     @abstractmethod
     def open(self) -> IO[bytes]:
-        """The inflated bytes from the start. Reading past their end checks them."""
+        """Open the stream of inflated bytes at its start. Reading past its end verifies its checksum."""
 
     def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
         if out.size:
@@ -68,6 +68,7 @@ class CompressedArray(FileArray):
                 self._finish(*self._resume(self.layout.end))
 
     def _finish(self, owner: _Owner, stream: IO[bytes]) -> None:
+        """Read the stream to its end, and remember that its checksum matched."""
         finish(stream)
         _, self._verified = owner
 
@@ -90,23 +91,25 @@ class CompressedArray(FileArray):
             self._pause(owner, stream)
 
     def _position(self, box: Box) -> int:
+        """Return the offset of the first value of `box` in the inflated bytes."""
         shape = self.layout.as_stored(self.layout.shape)
         index = sum(part.start * math.prod(shape[axis + 1 :]) for axis, part in enumerate(box))
         return self.layout.offset + index * self.layout.dtype.itemsize
 
     def _resume(self, position: int) -> tuple[_Owner, IO[bytes]]:
-        """A stream at or before `position`, which is the caller's until it is paused again."""
+        """Take the paused stream if it has not passed `position`, or else open a new one."""
         owner = (os.getpid(), self.stamp())  # a forked process would share the descriptor's offset
         with _paused_lock:
-            cursor, self._cursor = self._cursor, None
+            cursor, self._paused_stream = self._paused_stream, None
             _paused.pop(self, None)
         return cursor if cursor and cursor[0] == owner and cursor[1].tell() <= position else (owner, self.open())
 
     def _pause(self, owner: _Owner, stream: IO[bytes]) -> None:
+        """Keep the stream for the next read, and drop the oldest streams of other arrays if too many are kept."""
         with _paused_lock:
-            self._cursor, _paused[self] = (owner, stream), None
+            self._paused_stream, _paused[self] = (owner, stream), None
             for oldest in list(_paused)[:-_MOST_PAUSED]:
-                oldest._cursor = None
+                oldest._paused_stream = None
                 del _paused[oldest]
 
 

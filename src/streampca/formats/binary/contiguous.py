@@ -31,6 +31,7 @@ class ByteLayout:
 
     @property
     def end(self) -> int:
+        """The offset of the byte after the last value."""
         return self.offset + math.prod(self.shape) * self.dtype.itemsize
 
     @property
@@ -38,17 +39,18 @@ class ByteLayout:
         return (self.slope, self.intercept) != (1, 0)
 
     def as_stored(self, items: tuple[Any, ...]) -> tuple[Any, ...]:
-        """One item an axis, the slowest axis first."""
+        """Reorder `items`, one for each axis, so that the axis that varies slowest in the file comes first."""
         return items[::-1] if self.fortran else items
 
     def scale(self, values: NDArray[Any]) -> None:
+        """Apply the slope and the intercept to `values` in place."""
         if self.slope != 1:
             values *= self.slope
         if self.intercept != 0:
             values += self.intercept
 
     def header(self, path: str, **fields: Any) -> Header:
-        """The header of this array in the file at `path`. `facts` are the fields that a layout does not imply."""
+        """Build the header of this array in the file at `path`. `fields` add to what the layout implies."""
         name, rank = fields.get("name", path), len(self.shape)
         dtype = decoded_dtype(self.dtype, name)
         if not rank:
@@ -69,7 +71,7 @@ class ByteLayout:
 
 
 def even_steps(header: Header, axis: int, start: float = 0.0) -> Coordinate | None:
-    """The coordinate along an axis whose spacing is known, unless an affine places it."""
+    """Return evenly spaced labels for an axis whose spacing is known. None if it is not, or an affine places it."""
     geometry, name = header.geometry, header.axes[axis]
     if name not in geometry.get("spacing", ()) or ("affine" in geometry and name in WORLD_AXES):
         return None
@@ -94,7 +96,7 @@ class FileArray(Array):
 
 
 class UncompressedArray(FileArray):
-    """Uncompressed values, of which any box is read directly."""
+    """An uncompressed array in a file, of which any box is read directly."""
 
     def __init__(self, path: str, layout: ByteLayout, **fields: Any) -> None:
         super().__init__(path, layout, **fields)

@@ -36,6 +36,7 @@ def starts_array(file: IO[bytes]) -> bool:
 
 
 def read_layout(file: IO[bytes], name: str) -> ByteLayout:
+    """Parse the .npy header at the file's position, which is left at the first value."""
     with explained(name, ValueError, TypeError, SyntaxError, TokenError):
         if (version := npy.read_magic(file)) not in _HEADER_READERS:
             raise ValueError(f"NumPy's format has no version {version[0]}.{version[1]}")

@@ -28,6 +28,8 @@ _SPARSE_INDICES = {"indptr", "offsets", "coords", "row"}
 
 
 class CompressedMember(CompressedArray):
+    """An array of an archive that `numpy.savez_compressed` wrote, inflated by zipfile."""
+
     signs_of_damage = (BadZipFile, zlib.error, lzma.LZMAError, NotImplementedError)  # the last for flags
 
     def open(self) -> IO[bytes]:
@@ -36,7 +38,7 @@ class CompressedMember(CompressedArray):
 
 
 class UncompressedMember(UncompressedArray):
-    """An uncompressed member. It is read by position, which bypasses zipfile's check of its CRC-32."""
+    """An array that `numpy.savez` wrote. It is read by position, bypassing zipfile, so its CRC-32 is checked here."""
 
     def __init__(self, path: str, layout: ByteLayout, extent: range, crc: int, **fields: Any) -> None:
         """`extent` is where the member lies in the archive, and `layout` counts from the member's start."""
@@ -64,6 +66,7 @@ class UncompressedMember(UncompressedArray):
 
 
 def open_file(path: str, dataset: str | None) -> Array:
+    """Open the array `dataset`, or else the only plausible one in the archive."""
     with explained(path, *CompressedMember.signs_of_damage), ZipFile(path) as archive:
         layouts = _layouts(archive, path)
         if dataset not in layouts and {"data", "shape"} <= layouts.keys() and _SPARSE_INDICES & layouts.keys():
@@ -90,6 +93,7 @@ def _is_numeric(layout: ByteLayout) -> bool:
 
 
 def _layouts(archive: ZipFile, path: str) -> dict[str, ByteLayout]:
+    """Read the header of each array in the archive. Offsets count from the start of its member."""
     layouts = {}
     for member in archive.infolist():
         if not member.filename.endswith(".npy"):

@@ -20,7 +20,7 @@ _MOST_AXES = 32
 
 
 def parse(raw: str) -> tuple[np.dtype[Any], Shape]:
-    """The type and the shape, in which one size may be -1."""
+    """Parse `raw` into the type and the shape, in which one size may be -1."""
     kind, _, rest = raw.partition(":")
     sizes = [size.strip() for size in rest.split(",")]
     if not (match := _TYPE.fullmatch(kind.strip().lower())):

@@ -1,4 +1,4 @@
-"""The CF conventions of netCDF and xarray: packed and missing values, named dimensions and their coordinates."""
+"""The conventions of CF, netCDF and xarray: packed and missing values, named dimensions and their coordinates."""
 
 import functools
 import json
@@ -16,11 +16,12 @@ from streampca.formats.numeric import decoded_dtype
 from streampca.model import Coordinate
 
 _LABEL_KINDS = (REAL, "text", "date", "duration")
-_MISSING = ("_FillValue", "missing_value")
-_PACKING = (*_MISSING, "_Unsigned", "scale_factor", "add_offset")
+MISSING = ("_FillValue", "missing_value")
+PACKING = (*MISSING, "_Unsigned", "scale_factor", "add_offset")
+"""The attributes that say how the values are stored, as opposed to what they are."""
 _REFERENCES = ("coordinates", "bounds", "climatology", "ancillary_variables", "cell_measures", "grid_mapping")
 # These would be wrong, or point at nothing, beside a decoded copy of the labels.
-_NOT_COPIED = (*_PACKING, *_REFERENCES, "CLASS", "NAME", "REFERENCE_LIST", "DIMENSION_LIST", "DIMENSION_LABELS")
+_NOT_COPIED = (*PACKING, *_REFERENCES, "CLASS", "NAME", "REFERENCE_LIST", "DIMENSION_LIST", "DIMENSION_LABELS")
 # Bytes have too few values to spare one.
 _DEFAULT_FILLS = {
     "i2": -(2**15) + 1,
@@ -35,6 +36,7 @@ _DEFAULT_FILLS = {
 
 
 def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | None) -> Array:
+    """Decode `raw`, and give it the names and coordinates of its dimensions. Records that it lacks become NaN."""
     dimensions, shape = tree.dimensions(variable), tree.full_shape(variable)
     labels, times = {}, []
     for axis, (_, path) in enumerate(dimensions):
@@ -55,7 +57,7 @@ def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | Non
 
 
 def without_auxiliaries(tree: Tree, variables: list[Variable]) -> list[Variable]:
-    """Those that are not there to describe another: coordinates, bounds, quality flags."""
+    """Leave out the variables that only describe another, such as coordinates, bounds and quality flags."""
     named = {v.sibling(word) for v in variables for key in _REFERENCES for word in text(v.attrs.get(key)).split()}
     for group in {variable.group for variable in variables}:  # where xarray lists coordinates that no variable uses
         listed = text((tree.group_attrs(group) or {}).get("coordinates")).split()
@@ -71,12 +73,16 @@ def without_auxiliaries(tree: Tree, variables: list[Variable]) -> list[Variable]
 def scaling(
     name: str, stored: np.dtype[Any], attrs: Mapping[str, Any], *, default_fill: bool = False, valid_range: bool = False
 ) -> Scaling | None:
-    """What gives xarray's values, less those that the chosen rules of netCDF mask. None if they are as stored."""
+    """Return the scaling that gives the values that xarray would, or None if those are as stored.
+
+    The netCDF library also masks a type's default fill value and what is outside the valid range. `default_fill` and
+    `valid_range` turn those two rules on.
+    """
     scale, offset = factor(name, attrs, "scale_factor"), factor(name, attrs, "add_offset")
     kind = {("i", "true"): "u", ("u", "false"): "i"}.get((stored.kind, text(attrs.get("_Unsigned")).lower()))
     meant = np.dtype(f"{kind}{stored.itemsize}") if kind else None
     missing: list[Any] = []
-    for key in _MISSING:
+    for key in MISSING:
         values = np.ravel(attrs.get(key, []))
         if values.dtype.kind not in "biuf":
             raise unusable(name, f"its {key} is {python_value(attrs[key])!r}, not a number")
@@ -98,7 +104,7 @@ def scaling(
 
 
 def _float_type(stored: np.dtype[Any], scale: NDArray[Any] | None, offset: NDArray[Any] | None) -> np.dtype[Any]:
-    """xarray's choice, since the rounding of the values follows from it."""
+    """Return the float type that xarray would decode to, since the rounding of the values follows from it."""
     if scale is None:
         single = offset is None and stored.itemsize <= (4 if stored.kind == "f" else 2)
     elif offset is None:
@@ -110,8 +116,8 @@ def _float_type(stored: np.dtype[Any], scale: NDArray[Any] | None, offset: NDArr
 
 
 def labeller(tree: Tree, scale: Variable) -> Callable[[], Coordinate]:
-    """A picklable call that reads `scale` as the labels of an axis."""
-    packing = {key: scale.attrs[key] for key in _PACKING if key in scale.attrs}
+    """Return a picklable function that reads `scale` as the labels of an axis."""
+    packing = {key: scale.attrs[key] for key in PACKING if key in scale.attrs}
     attrs = {key: python_value(scale.attrs[key]) for key in scale.attrs if key not in _NOT_COPIED and key[:1] != "_"}
     strict = {key: value for key, value in attrs.items() if _is_strict_json(value)}
     return functools.partial(_coordinate, tree.describe(scale.path), tree.loader(scale), packing, strict)
@@ -139,13 +145,13 @@ def _is_strict_json(value: Any) -> bool:
 
 
 def netcdf_default_fill(stored: np.dtype[Any], meant: np.dtype[Any], attrs: Mapping[str, Any]) -> tuple[Any, ...]:
-    """The value, if any, that marks what was never written in a variable that names none itself."""
+    """Return the value, if any, that marks what was never written in a variable without a `_FillValue`."""
     fill = _DEFAULT_FILLS.get(stored.str[1:])
     return () if fill is None or "_FillValue" in attrs else (np.array(fill, stored).view(meant).item(),)
 
 
 def _netcdf_valid_range(stored: np.dtype[Any], meant: np.dtype[Any], attrs: Mapping[str, Any]) -> Bounds:
-    """The least and the greatest stored value that is data. None where there is no such limit."""
+    """Return the least and the greatest stored value that is data. Each is None where there is no such limit."""
     both = _numbers(attrs, "valid_range", 2)
     given = [_numbers(attrs, key, 1) for key in ("valid_min", "valid_max")]
     low, high = _from_unpacked(list(np.split(both, 2)) if both.size else given, meant, attrs) or (
@@ -157,7 +163,7 @@ def _netcdf_valid_range(stored: np.dtype[Any], meant: np.dtype[Any], attrs: Mapp
 
 
 def _numbers(attrs: Mapping[str, Any], key: str, count: int) -> NDArray[Any]:
-    """An attribute in its own type. Empty unless it is `count` numbers."""
+    """Return an attribute in its own type, or an empty array unless it is `count` numbers."""
     given = np.ravel(attrs.get(key, []))
     if given.dtype.kind not in "iuf" or given.size != count:
         return np.empty(0)
@@ -167,14 +173,14 @@ def _numbers(attrs: Mapping[str, Any], key: str, count: int) -> NDArray[Any]:
 
 
 def _as_stored(limits: NDArray[Any], stored: np.dtype[Any], meant: np.dtype[Any]) -> list[Any]:
-    """Limits in stored units. Like the netCDF4 library, none unless the stored type holds them exactly."""
+    """Cast limits to the stored type. Like the netCDF4 library, give none unless that type holds them exactly."""
     with np.errstate(all="ignore"):
         cast = limits.astype(stored)
     return list(cast.view(meant).tolist()) if (cast == limits).all() else []
 
 
 def _from_unpacked(limits: list[NDArray[Any]], meant: np.dtype[Any], attrs: Mapping[str, Any]) -> Bounds | None:
-    """The stored limits, if the lower and the upper of `limits` are in unpacked units.
+    """Convert the lower and upper `limits` to stored units if they are in unpacked units. Otherwise return None.
 
     CF wants the packed type and units. By netCDF-Java's rule for older archives, limits that have the wider type of
     the scale and the offset, which is wider than the stored type, are in unpacked units.
@@ -197,7 +203,7 @@ def _from_unpacked(limits: list[NDArray[Any]], meant: np.dtype[Any], attrs: Mapp
 
 
 def _nczarr_types(attrs: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The type of each attribute, which NCZarr lists because JSON has none."""
+    """Return the type of each attribute, which NCZarr lists because JSON has none."""
     listed = attrs.get("_nczarr_attr") or attrs.get("_NCZARR_ATTR")
     types = listed.get("types") if isinstance(listed, dict) else None
     return types if isinstance(types, dict) else {}

@@ -1,4 +1,4 @@
-"""Stored values, seen as a convention says they are meant."""
+"""Turning stored values into those that a convention means: scaled, masked, and cut or extended to their true shape."""
 
 import functools
 import itertools
@@ -22,6 +22,7 @@ _TILE_ELEMENTS = 1 << 16  # stays in cache through all the steps
 
 Bounds = tuple[Any, Any]
 Labels = Mapping[int, Callable[[], Coordinate | None]]
+"""For some axes, a function that reads the labels along it."""
 _TILE_BYTES = 2 << 20
 _LOOK_BYTES = 8 << 20  # at each end
 _complete: dict[tuple[str | None, str | None], str | None] = {}
@@ -30,24 +31,25 @@ _complete: dict[tuple[str | None, str | None], str | None] = {}
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Reinterpret the sign, mask, scale, then offset."""
+    """The steps that decode stored values: reinterpret their sign, mask, clip, multiply, and add an offset."""
 
     dtype: np.dtype[Any]
-    """Of the result: an integer type only if `meant` is all that there is to do."""
+    """The type of the result. It is an integer type only if `meant` is all that there is to apply."""
     meant: np.dtype[Any] | None = None
     """The integer type, of the other signedness, that the stored bits stand for."""
     missing: tuple[Any, ...] = ()
+    """The stored values that are read as NaN."""
     scale: NDArray[Any] | None = None
     """One number, or one for each position along some axes, shaped to broadcast. So is `offset`."""
     offset: NDArray[Any] | None = None
     valid: Bounds = (None, None)
     """Stored values below the first or above the second are missing."""
     clip: Bounds | None = None
-    """Stored values beyond these are taken to be these."""
+    """Stored values beyond these limits are moved to the nearer one."""
     exact: np.dtype[Any] | None = None
-    """The stored integer type, if it is as wide as `dtype`, which would round a missing value and its neighbours."""
+    """The stored integer type, if it is as wide as `dtype`. Gaps are then found before the cast, which would round."""
     optional: bool = False
-    """Whether integers that have no missing value are better left as they are: see `gaps.decode`."""
+    """Whether integers that have no missing value are better left as they are: see the function `decode`."""
 
     @property
     def converts(self) -> bool:
@@ -56,10 +58,11 @@ class Scaling:
 
     @property
     def only_masks(self) -> bool:
+        """Whether all that it does is to put NaN in place of the missing values."""
         return not self.converts and self.exact is None
 
     def target(self, out: NDArray[Any], stored: np.dtype[Any]) -> NDArray[Any]:
-        """Where stored values are to be put before `apply`."""
+        """Return the view of `out` into which the stored values must be read before `apply`."""
         return out if self.dtype.kind == "f" and self.exact is None else out.view(stored)
 
     def apply(self, values: NDArray[Any], box: Box) -> None:
@@ -84,13 +87,13 @@ class Scaling:
             values += _part(self.offset, box)
 
     def gaps(self, stored: NDArray[Any]) -> NDArray[np.bool_]:
-        """Which of the `stored` values, with the sign that is meant, are missing."""
+        """Mark which of the `stored` values, already given the sign that is meant, are missing."""
         tests = [*((np.equal, value) for value in self.missing), *zip((np.less, np.greater), self.valid, strict=True)]
         found = (test(stored, value) for test, value in tests if value is not None)
         return np.asarray(functools.reduce(np.logical_or, found))
 
     def may_mask(self, stored: NDArray[Any]) -> bool:
-        """False if the extremes of `stored` show that none of it is missing, which is quicker than `gaps`."""
+        """Whether any of `stored` may be missing, judging by its extremes. This is quicker than `gaps`."""
         if not stored.size:
             return False
         least, greatest = functools.cache(stored.min), functools.cache(stored.max)
@@ -102,7 +105,7 @@ class Scaling:
         )
 
     def decode(self, stored: NDArray[Any]) -> NDArray[Any]:
-        """A decoded copy of the array's first corner, or of all of it."""
+        """Return a decoded copy of `stored`, which is the whole array or a box that starts at its first value."""
         values = np.empty(stored.shape, self.dtype)
         self.target(values, stored.dtype.newbyteorder("="))[...] = stored
         self.apply(values, whole(stored.shape))
@@ -110,19 +113,20 @@ class Scaling:
 
 
 def _part(factors: NDArray[Any], box: Box) -> NDArray[Any]:
+    """Return the part of `factors` that broadcasts against the values in `box`."""
     sides = zip(box, factors.shape, strict=False)
     return factors[tuple(part if size > 1 else slice(None) for part, size in sides)]
 
 
 def cache_tiles(box: Box, values: NDArray[Any], order: Shape) -> Iterator[tuple[Box, NDArray[Any]]]:
-    """Parts of `box` that fit in a processor's cache, each with its view of the box's `values`."""
+    """Yield parts of `box` that fit in a processor's cache, each with its view of the box's `values`."""
     tile = grow((1,) * values.ndim, values.shape, order, _TILE_ELEMENTS)
     for part in Grid(box, tile, tuple(-side.start for side in box)):
         yield part, values[within(part, box)]
 
 
 def factor(name: str, attrs: Mapping[str, Any], key: str) -> NDArray[Any] | None:
-    """The attribute `key`, which must be one finite number if it is there."""
+    """Return the attribute `key`, which must be one finite number, or None if it is absent."""
     if key not in attrs:
         return None
     value = np.asarray(attrs[key])
@@ -132,11 +136,12 @@ def factor(name: str, attrs: Mapping[str, Any], key: str) -> NDArray[Any] | None
 
 
 def unusable(name: str, cause: str) -> DataError:
+    """Return the error for a scaling that cannot be applied."""
     return DataError(f"{name}: its scaling cannot be applied: {cause}. Correct that, or save the decoded values")
 
 
 class Decoded(Array):
-    """`raw` with a scaling, labels along its axes, and the header fields in `known`."""
+    """The array `raw` with a scaling applied, labels along its axes, and `fields` replaced in its header."""
 
     def __init__(
         self,
@@ -181,12 +186,16 @@ class Decoded(Array):
 
 
 def _as_stored(fill: float, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """The largest 64-bit integers round up, out of their type, on the way to a float."""
+    """Turn a header's fill back into the stored type. As floats, the largest 64-bit integers round up out of it."""
     return np.array(fill if dtype.kind == "f" else min(int(fill), np.iinfo(dtype).max), dtype)
 
 
 def decode(raw: Array, scaling: Scaling | None, labels: Labels | None = None, **fields: Any) -> Array:
-    """As `Decoded`, but a scaling that is `optional` is applied only to an array that is seen to need it."""
+    """Return `raw` decoded, but keep integers that only might have missing values as integers unless they do.
+
+    Floats would double the bytes of every pass, and searching each file first would cost a pass. So where the scaling
+    is `optional`, a few values are looked at now, and the rest as they are read.
+    """
     if scaling is None or not scaling.optional:
         return Decoded(raw, scaling, labels, **fields)
     decoded = _IntegersAsFloats(raw, scaling, labels, **fields)
@@ -206,7 +215,7 @@ class _IntegersAsFloats(Decoded):
 
 
 class GaplessIntegers(Decoded):
-    """The stored integers of `floats`. Reading a missing one is an error, whose remedy leads to `with_gaps`."""
+    """Integers in which no missing value has been seen. Reading one is an error, whose remedy leads to `with_gaps`."""
 
     def __init__(self, floats: Decoded, fields: dict[str, Any]) -> None:
         assert floats.scaling
@@ -223,7 +232,7 @@ class GaplessIntegers(Decoded):
         return values
 
     def with_gaps(self) -> Array:
-        """The array for a caller that expects missing values: as floats if a search of all of it finds any."""
+        """Search the whole array, and return it as floats if any value is missing."""
         place, stamp = (self.header.location, self.header.dataset), self.stamp()
         if stamp and _complete.get(place) == stamp:
             return self
@@ -240,7 +249,10 @@ class GaplessIntegers(Decoded):
         return any(self._first_gap(box, read(box, allocate(self.header, shape_of(box)))) for box in boxes)
 
     def ends(self) -> Iterator[Box]:
-        """All of a small array. Of another, the first and last time points, which show masks and short records."""
+        """Yield boxes for a quick search: all of a small array, or else its first and last time points.
+
+        Those show both a mask and a record that was cut short.
+        """
         header, everything = self.header, whole(self.header.shape)
         if math.prod(header.shape) * header.dtype.itemsize <= _TILE_BYTES:
             yield from self._tiles(everything)
@@ -252,12 +264,13 @@ class GaplessIntegers(Decoded):
             yield from itertools.islice(self._tiles(box), max(1, count))
 
     def _tiles(self, box: Box) -> Grid:
-        """Parts of `box`, each in a few megabytes of whole chunks."""
+        """Cut `box` into parts that each lie in a few megabytes of whole chunks."""
         header = self.header
         sides = [max(pair) for pair in zip(shape_of(box), header.chunks, strict=True)]
         return Grid(box, grow(header.chunks, sides, header.order, _TILE_BYTES // header.dtype.itemsize))
 
     def _first_gap(self, box: Box, values: NDArray[Any]) -> list[int] | None:
+        """Return the index in the array of a missing value among the box's `values`, or None."""
         if not self._rule.may_mask(values):
             return None
         for part, tile in cache_tiles(box, values, self.header.order):
@@ -268,7 +281,7 @@ class GaplessIntegers(Decoded):
 
 
 class ResizedArray(Array):
-    """`array` cut to `shape`, or extended to it with NaN, for which it must hold floats."""
+    """An array cut to `shape`, or extended to it with NaN, for which it must hold floats."""
 
     def __init__(self, array: Array, shape: Shape) -> None:
         self._array = array
@@ -284,7 +297,7 @@ class ResizedArray(Array):
         return out
 
     def stored_chunks(self) -> StoredChunks | None:
-        """What was added counts as stored: it is missing values, not lost chunks."""
+        """Count what was added as stored: it is missing values, not lost chunks."""
         if (stored := self._array.stored_chunks()) is None:
             return None
         shape = self.header.shape

@@ -1,4 +1,4 @@
-"""The HDF5 layouts of Imaris, BigDataViewer and Femtonics' MESc."""
+"""The HDF5 layouts of instruments: Imaris, BigDataViewer, Femtonics' MESc, and NeXus at synchrotrons."""
 
 import re
 from typing import Any
@@ -12,7 +12,7 @@ from streampca.formats.conventions.tree import REAL, Tree, Variable, python_valu
 
 
 def imaris_shape(tree: Tree, variable: Variable) -> Shape | None:
-    """The size of the image in an Imaris dataset, which is padded with zeros to whole chunks. None for any other."""
+    """Return the size of the image in an Imaris dataset, which is padded to whole chunks. None if it is not one."""
     if not re.fullmatch(r"DataSet\d*/ResolutionLevel \d+/TimePoint \d+/Channel \d+/Data", variable.path):
         return None
     attrs, keys = tree.group_attrs(variable.group) or {}, [f"ImageSize{axis}" for axis in "ZYX"]
@@ -29,7 +29,7 @@ def imaris_shape(tree: Tree, variable: Variable) -> Shape | None:
 
 
 def microscope_scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling | None:
-    """What BigDataViewer or MESc makes of the stored values. None if it is neither's, or they stay as they are."""
+    """Return BigDataViewer's or MESc's scaling. None if the variable is neither's, or its values stay as stored."""
     if _is_unsigned(tree, variable, stored):
         return Scaling(np.dtype(np.uint16), np.dtype(np.uint16))
     if not re.fullmatch(r"MSession_\d+/MUnit_\d+/Channel_\d+", variable.path):
@@ -52,7 +52,7 @@ def _is_unsigned(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> bool:
 
 
 def nexus_scaling(tree: Tree, variable: Variable) -> Scaling | None:
-    """(value + offset) × scaling_factor. None outside NXdata, or if neither changes anything."""
+    """Return NeXus's scaling, (value + offset) × scaling_factor. None outside NXdata, or if it changes nothing."""
     attrs = tree.group_attrs(variable.group) or {}
     if text(attrs.get("NX_class")) != "NXdata":
         return None
@@ -69,6 +69,7 @@ def nexus_scaling(tree: Tree, variable: Variable) -> Scaling | None:
 
 
 def _nexus_number(tree: Tree, variable: Variable, prefixes: list[str], key: str, default: float) -> float:
+    """Read the number beside `variable` that is named `key` after one of `prefixes`, or else return `default`."""
     fields = (tree.variable(variable.sibling(prefix + key)) for prefix in prefixes)
     if (field := next(filter(None, fields), None)) is None:
         return default

@@ -19,12 +19,12 @@ def is_variable(variable: Variable) -> bool:
 
 
 def is_internal(path: str) -> bool:
-    """Whether it is a piece of a cell or of an object."""
+    """Whether `path` is where MATLAB keeps the pieces of cells and objects."""
     return path.startswith(("#refs#", "#subsystem#"))
 
 
 def disguised_kind(attrs: Mapping[str, Any]) -> str | None:
-    """What a dataset really holds, if MATLAB says that it is not numbers."""
+    """Return what a dataset really holds if MATLAB says that it is not numbers, and otherwise None."""
     if "MATLAB_class" not in attrs:
         return None
     kind = text(attrs["MATLAB_class"])
@@ -32,7 +32,7 @@ def disguised_kind(attrs: Mapping[str, Any]) -> str | None:
 
 
 class MatlabArray(Array):
-    """`raw` with its axes in MATLAB's own order."""
+    """A MATLAB variable, with its axes in MATLAB's order, which is the reverse of HDF5's."""
 
     def __init__(self, raw: Array) -> None:
         self.raw, header = raw, raw.header

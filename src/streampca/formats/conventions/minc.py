@@ -17,7 +17,7 @@ from streampca.formats.geometry import WORLD_AXES, spaced
 from streampca.model import Coordinate
 
 FULL_RESOLUTION = "minc-2.0/image/0/image"
-_AXIS_NAMES = {f"{axis}space": axis for axis in WORLD_AXES}
+AXIS_NAMES = {f"{axis}space": axis for axis in WORLD_AXES}
 
 
 def is_image(variable: Variable) -> bool:
@@ -25,8 +25,9 @@ def is_image(variable: Variable) -> bool:
 
 
 def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | None) -> Array:
+    """Decode `raw`, and give it the axis names, times and geometry that the file's dimensions describe."""
     names = _dimorder(tree, variable)
-    axes = tuple(_AXIS_NAMES.get(name, name) for name in names)
+    axes = tuple(AXIS_NAMES.get(name, name) for name in names)
     time = axes.index("time") if "time" in axes else None
     if variable.path != FULL_RESOLUTION:  # the dimensions describe that one alone
         return decode(raw, scaling, axes=axes, time=time)
@@ -42,7 +43,7 @@ def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | Non
 
 
 def scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling | None:
-    """From the valid range of the integers to each slice's `image-min` and `image-max`. Floats are real already."""
+    """Map the integers' valid range onto each slice's `image-min` to `image-max`. Floats need no scaling."""
     if stored.kind == "f":
         return None
     name, attrs, limits = tree.describe(variable.path), variable.attrs, np.iinfo(stored)
@@ -60,7 +61,7 @@ def scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling | 
 
 
 def _extreme(tree: Tree, image: Variable, which: str, default: float) -> NDArray[np.float64]:
-    """`image-min` or `image-max`, shaped to broadcast against the image."""
+    """Read `image-min` or `image-max`, shaped to broadcast against the image."""
     if (extreme := tree.variable(image.sibling(which))) is None:
         return np.array(default)
     name = tree.describe(image.path)
@@ -77,7 +78,7 @@ def _extreme(tree: Tree, image: Variable, which: str, default: float) -> NDArray
 
 
 def _dimorder(tree: Tree, variable: Variable) -> list[str]:
-    """The names of the axes. Tools that drop an axis may leave its name at the end of the list."""
+    """Return the names of the axes. Tools that drop an axis may leave its name at the end of the list."""
     names = [name.strip() for name in text(variable.attrs.get("dimorder")).split(",")][: len(variable.shape)]
     if len(set(filter(None, names))) != len(variable.shape):
         raise DataError(
@@ -97,6 +98,7 @@ def _start_and_step(tree: Tree, dimension: Variable) -> tuple[float, float]:
 
 
 def _labeller(tree: Tree, dimension: Variable, size: int) -> Callable[[], Coordinate | None]:
+    """Return a picklable function that gives the positions along a dimension, listed or evenly spaced."""
     units = text(dimension.attrs.get("units"))
     if _is_irregular(dimension):
         load = tree.loader(dimension) if dimension.kind == REAL and dimension.shape == (size,) else None
@@ -116,7 +118,7 @@ def _coordinate(load: Callable[[], NDArray[Any]] | None, attrs: dict[str, str]) 
 
 
 def _geometry(tree: Tree, dimensions: dict[str, Variable]) -> dict[str, Any]:
-    """The steps of the evenly spaced `dimensions`, and the affine if x, y and z are among them."""
+    """Return the steps of the evenly spaced `dimensions`, and the affine if x, y and z are among them."""
     lines = {axis: _start_and_step(tree, dimension) for axis, dimension in dimensions.items()}
     geometry = spaced(
         {

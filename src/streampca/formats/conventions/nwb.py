@@ -16,11 +16,12 @@ from streampca.formats.conventions.tree import REAL, Tree, Variable, python_valu
 from streampca.model import Coordinate
 
 EXTERNAL = "in other files"
+"""The kind of a series' `data` whose frames are in other files, such as videos."""
 _SECONDS = {"units": "s"}
 
 
 def is_series(tree: Tree, variable: Variable) -> bool:
-    """Whether it is the `data` of a series."""
+    """Whether `variable` is the `data` of a TimeSeries."""
     if variable.basename != "data":
         return False
     kind = text((tree.group_attrs(variable.group) or {}).get("neurodata_type"))
@@ -30,12 +31,12 @@ def is_series(tree: Tree, variable: Variable) -> bool:
 
 
 def is_data(tree: Tree, variable: Variable) -> bool:
-    """Whether it is the data of a series here, or of one in another file that links to it."""
+    """Whether `variable` is the data of a series in this file, or of one in another file that links to it."""
     return is_series(tree, variable) or all(key in variable.attrs for key in ("conversion", "resolution", "unit"))
 
 
 def series_among(tree: Tree, variables: list[Variable]) -> list[Variable]:
-    """The data of each series. Where that is in other files, it is of the kind `EXTERNAL`."""
+    """Return the data of each series. Where that is in other files, it is of the kind `EXTERNAL`."""
     found = {variable.path: variable for variable in variables if is_series(tree, variable)}
     for variable in variables:
         if variable.basename == "external_file":
@@ -55,12 +56,13 @@ def check_not_external(tree: Tree, variable: Variable) -> None:
 
 
 def _external_files(tree: Tree, data: Variable) -> Variable | None:
-    """The list of files, if the series has one in place of values. Some writers leave a single dummy value."""
+    """Return the list of files that a series has in place of values, or None. Some writers leave one dummy value."""
     listed = tree.variable(data.sibling("external_file")) if math.prod(data.shape) <= 1 else None
     return listed if listed and listed.kind != "empty" and math.prod(listed.shape) else None
 
 
 def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | None) -> Array:
+    """Decode the data of a series, and label its time axis in seconds."""
     stamps = tree.variable(variable.sibling("timestamps"))
     if stamps and (stamps.kind != REAL or not math.prod(stamps.shape)):
         stamps = None
@@ -71,7 +73,7 @@ def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | Non
 
 
 def _time_axis(tree: Tree, variable: Variable, stamps: Variable | None) -> int:
-    """The first, as the format requires, unless the series shows that it was stored the other way round."""
+    """Return 0, as the format requires, unless the timestamps or the channels show that time is another axis."""
     shape = variable.shape
     if stamps is None:
         lists = (tree.variable(variable.sibling(name)) for name in ("electrodes", "rois", "roi_names", "electrode_idx"))
@@ -88,7 +90,7 @@ def _time_axis(tree: Tree, variable: Variable, stamps: Variable | None) -> int:
 
 
 def scaling(tree: Tree, variable: Variable) -> Scaling | None:
-    """data × conversion × channel_conversion + offset, in float64 so that an offset loses nothing."""
+    """Return NWB's scaling, data × conversion × channel_conversion + offset. In float64, an offset loses nothing."""
     name = tree.describe(variable.path)
     stated = python_value(variable.attrs.get("conversion"))
     is_unset = stated != stated and "ancestry" in (tree.group_attrs(variable.group) or {})  # NaN, in NWB 1
@@ -103,6 +105,7 @@ def scaling(tree: Tree, variable: Variable) -> Scaling | None:
 
 
 def _by_channel(tree: Tree, variable: Variable, channels: Variable) -> NDArray[Any]:
+    """Read `channel_conversion`, shaped to broadcast against the data."""
     name, axis = tree.describe(variable.path), python_value(channels.attrs.get("axis", 1))
     expected = variable.shape[axis : axis + 1] or (1,) if isinstance(axis, int) else None
     if channels.kind != REAL or channels.shape != expected:
@@ -114,6 +117,7 @@ def _by_channel(tree: Tree, variable: Variable, channels: Variable) -> NDArray[A
 
 
 def _even_times(tree: Tree, variable: Variable, time: int) -> Callable[[], Coordinate] | None:
+    """Return a function that gives the times of a series that has a starting time and a rate, or else None."""
     start = tree.variable(variable.sibling("starting_time"))
     if not start or start.kind != REAL or math.prod(start.shape) != 1:
         return None

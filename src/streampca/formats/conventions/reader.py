@@ -1,4 +1,4 @@
-"""Which array in an HDF5 file or a Zarr store is meant, and what its values and axes mean."""
+"""Choosing which array in an HDF5 file or a Zarr store is meant, and which convention gives it its meaning."""
 
 import contextlib
 import posixpath
@@ -21,7 +21,7 @@ _REMEDIES = {
 
 
 def open_array(tree: Tree, path: str) -> Array:
-    """The array at `path`, or the only plausible one in the group there."""
+    """Open the array at `path`, or the only plausible one in the group there."""
     variable = tree.variable(path)
     if variable is None and tree.group_attrs(path) is None:
         nwb.check_not_external(tree, Variable(path, (), nwb.EXTERNAL, {}))  # such a series need not have `data`
@@ -33,14 +33,14 @@ def open_array(tree: Tree, path: str) -> Array:
 
 
 def list_arrays(tree: Tree, path: str) -> list[Array]:
-    """Every array of real numbers at or below `path`."""
+    """Open every array of real numbers at or below `path`."""
     variable = tree.variable(path)
     variables = [variable] if variable else tree.variables(path)
     return [_listed(tree, variable) for variable in variables if variable.kind == REAL and variable.shape]
 
 
 def _listed(tree: Tree, variable: Variable) -> Array:
-    """An array that its convention refuses is listed as it is stored, so that it does not hide the others."""
+    """Open an array for a listing: as stored if its convention refuses it, so that it does not hide the others."""
     try:
         return _interpret(tree, variable)
     except DataError:
@@ -48,6 +48,7 @@ def _listed(tree: Tree, variable: Variable) -> Array:
 
 
 def _interpret(tree: Tree, variable: Variable) -> Array:
+    """Open a variable with the values, axes and labels that its convention gives it. CF's is the default."""
     name = tree.describe(variable.path)
     nwb.check_not_external(tree, variable)
     if variable.kind != REAL:
@@ -71,7 +72,7 @@ def _interpret(tree: Tree, variable: Variable) -> Array:
 
 
 def _scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling | None:
-    """What turns the stored values into those that are meant, by its own convention and by its sources'."""
+    """Return what turns the stored values into those that are meant, by their own convention and their sources'."""
     name = tree.describe(variable.path)
     if nwb.is_data(tree, variable):
         own = nwb.scaling(tree, variable)
@@ -91,6 +92,7 @@ def _scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling |
 
 
 def _only_plausible(tree: Tree, group: str) -> Variable:
+    """Return the one array in `group` that can be the data, or raise an error that lists the candidates."""
     variables = _declared(tree, group) or _candidates(tree, group)
     if not variables:
         raise DataError(f"{tree.describe(group)} holds no array. Check that it is the right file, and fully written")
@@ -106,7 +108,7 @@ def _only_plausible(tree: Tree, group: str) -> Variable:
 
 
 def _declared(tree: Tree, group: str) -> list[Variable]:
-    """The arrays that the group itself says are its data, which need no listing to be found."""
+    """Return the arrays that the group itself says are its data, which need no listing to be found."""
     if "streampca" in (tree.group_attrs(group) or {}):
         paths = [posixpath.join(group, name) for name in ("scores", "data")]
     else:
@@ -117,7 +119,7 @@ def _declared(tree: Tree, group: str) -> list[Variable]:
 
 
 def _candidates(tree: Tree, group: str) -> list[Variable]:
-    """The arrays below `group`, narrowed by each test that leaves any."""
+    """Return the arrays below `group` that may be the data, narrowed by each test that leaves any."""
     variables = tree.variables(group)
     if series := nwb.series_among(tree, variables):  # a trace counts as much as a movie
         return [each for each in series if each.kind in (REAL, nwb.EXTERNAL, *_REMEDIES)] or series
@@ -137,6 +139,7 @@ def _candidates(tree: Tree, group: str) -> list[Variable]:
 
 
 def _rank(variable: Variable) -> int:
+    """Count the axes that make a variable a matrix rather than a vector or a number."""
     if variable.kind == "sparse":
         return 2
     # MATLAB's scalars and vectors have two axes too.

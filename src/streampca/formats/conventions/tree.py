@@ -19,7 +19,7 @@ _KINDS = {"c": "complex", "S": "text", "U": "text", "T": "text", "V": "compound"
 
 @dataclass(frozen=True)
 class Variable:
-    """An array in a tree, of any type. Paths have no leading slash; the root's is empty."""
+    """An array of any type in a tree, described but not opened. Paths have no leading slash; the root's is empty."""
 
     path: str
     shape: Shape
@@ -36,6 +36,7 @@ class Variable:
         return posixpath.basename(self.path)
 
     def sibling(self, name: str) -> str:
+        """Return the path of `name` in the same group."""
         return posixpath.join(self.group, name)
 
 
@@ -44,17 +45,19 @@ class Placement:
     """Where the values of a source lie in a virtual dataset: the indices along each axis of either."""
 
     virtual: tuple[range, ...] | None
-    """None unless they are evenly spaced."""
+    """The indices in the virtual dataset. None unless they are evenly spaced."""
     source: tuple[range, ...] | None
-    """None unless both pick the same shape, apart from axes of length 1."""
+    """The indices in the source. None unless both pick the same shape, apart from axes of length 1."""
 
     def paired_axes(self) -> list[tuple[int, int]]:
-        """Each axis of the virtual dataset along which more than one index is picked, with the source's own."""
+        """Pair each axis of the virtual dataset that has more than one index picked with the source's axis."""
         long = ([axis for axis, side in enumerate(sides or ()) if len(side) != 1] for sides in astuple(self))
         return list(zip(*long, strict=True))
 
 
 class Tree(ABC):
+    """A hierarchy of groups, arrays and attributes. HDF5, Zarr and netCDF each have one, and share the conventions."""
+
     name: str
     base = ""
     """The node that the user's path names: not the root if that path leads into a store."""
@@ -62,61 +65,67 @@ class Tree(ABC):
 
     @abstractmethod
     def group_attrs(self, path: str) -> Mapping[str, Any] | None:
-        """None if there is no group at `path`."""
+        """Return the attributes of the group at `path`, or None if there is no group there."""
 
     @abstractmethod
-    def variable(self, path: str) -> Variable | None: ...
+    def variable(self, path: str) -> Variable | None:
+        """Return the array at `path`, or None if there is no array there."""
 
     @abstractmethod
     def variables(self, group: str) -> list[Variable]:
-        """Every array below a group."""
+        """Return every array below a group, at any depth."""
 
     @abstractmethod
     def dimensions(self, variable: Variable) -> list[tuple[str | None, str | None]]:
-        """For each axis, its name and the path where its labels would be."""
+        """Return, for each axis, its name and the path where its labels would be."""
 
     @abstractmethod
     def raw(self, variable: Variable) -> Array:
-        """The values as stored. Its `read` always fills `out`, and casts to any type that `out` has."""
+        """Open the values as stored. The array's `read` always fills `out`, and casts to any type that `out` has."""
 
     @abstractmethod
     def loader(self, variable: Variable) -> Callable[[], NDArray[Any]]:
-        """A picklable call that reads a small array whole, even after this tree is closed."""
+        """Return a picklable function that reads a small array whole, even after this tree is closed."""
 
     def is_netcdf(self, variable: Variable) -> bool:
-        """Whether netCDF wrote it, so that its type's default fill value is missing."""
+        """Whether netCDF wrote the variable, so that its type's default fill value means a missing value."""
         marks = (*variable.attrs, *(self.group_attrs("") or {}))
         return any(key.lower().startswith(_NETCDF_MARKS) for key in marks)
 
     def full_shape(self, variable: Variable) -> Shape:
-        """Its shape with the records that it lacks, and that other variables along the same dimension have."""
+        """Return the variable's shape, counting the records that only others along the same dimension have."""
         return variable.shape
 
     def sources(self, variable: Variable) -> Iterator[tuple["Tree", Variable, np.dtype[Any], Placement]]:
-        """What a virtual dataset is made of, with each stored type. A tree is open until the next is yielded."""
+        """Yield the tree, variable, stored type and placement of each source of a virtual dataset.
+
+        Each tree is open only until the next is yielded.
+        """
         return iter(())
 
     def dataset_name(self, path: str) -> str:
-        """What the user would give as `dataset` for `path`."""
+        """Return what the user would give as `dataset` for `path`."""
         return "" if path == self.base else path.removeprefix(posixpath.join(self.base, ""))
 
     def describe(self, path: str) -> str:
+        """Return what messages call the node at `path`."""
         return f"{self.name}:{dataset}" if (dataset := self.dataset_name(path)) else self.name
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:
+    """Return `REAL`, or the word by which messages say what else a type holds."""
     return REAL if dtype.kind in "biuf" else _KINDS.get(dtype.kind, "object")
 
 
 def sparse_variable(path: str, attrs: Mapping[str, Any]) -> Variable | None:
-    """The sparse matrix that a group stands for, as MATLAB and AnnData write them."""
+    """Describe a group that stands for a sparse matrix, as MATLAB and AnnData write them. None for any other."""
     if "MATLAB_sparse" in attrs or text(attrs.get("encoding-type")) in ("csr_matrix", "csc_matrix"):
         return Variable(path, (), "sparse", attrs)
     return None
 
 
 def python_value(value: Any) -> Any:
-    """An attribute as Python text, numbers and lists. netCDF and MATLAB wrap single values in arrays."""
+    """Convert an attribute to Python text, numbers and lists. netCDF and MATLAB wrap single values in arrays."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.item() if value.size == 1 else value.tolist()
     if isinstance(value, list | tuple):
@@ -125,7 +134,10 @@ def python_value(value: Any) -> Any:
 
 
 def as_text(name: bytes | str) -> str:
-    """UTF-8, or else Latin-1. h5py and the command line pass on such bytes as surrogates, which cannot be printed."""
+    """Decode a name as UTF-8, or else as Latin-1.
+
+    h5py and the command line pass on bytes that are not UTF-8 as surrogates, which cannot be printed.
+    """
     try:
         encoded = name if isinstance(name, bytes) else name.encode(errors="surrogateescape")
     except UnicodeEncodeError:  # half a pair, which JSON allows
@@ -137,12 +149,12 @@ def as_text(name: bytes | str) -> str:
 
 
 def as_path(path: bytes | str) -> str:
-    """A path as a tree spells it. Each of its parts may have its own encoding."""
+    """Spell a path as a tree does. Each of its parts may have its own encoding."""
     parts = path.split(b"/") if isinstance(path, bytes) else path.split("/")
     return "/".join(as_text(part) for part in parts if part)
 
 
 def text(value: Any) -> str:
-    """An attribute that should be text; empty if it is not."""
+    """Return an attribute as text, or an empty string if it is anything else."""
     value = python_value(value)
     return value if isinstance(value, str) else ""

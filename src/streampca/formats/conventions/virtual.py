@@ -1,4 +1,4 @@
-"""Virtual datasets. HDF5 joins the stored values of their sources, and leaves behind what those values mean."""
+"""Decoding a virtual dataset. HDF5 joins the stored values of its sources, but leaves their scalings behind."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +15,8 @@ from streampca.formats.conventions.tree import Placement
 
 @dataclass(frozen=True)
 class VirtualSource:
+    """One source of a virtual dataset: its stored type, its own scaling, and where its values lie."""
+
     name: str
     stored: np.dtype[Any]
     scaling: Scaling | None
@@ -26,7 +28,7 @@ class PiecewiseScaling(Scaling):
     """A scaling for each part of an array. Where parts overlap the last one counts, as in HDF5."""
 
     parts: tuple[tuple[tuple[range, ...], Scaling], ...] = ()
-    """The indices along each axis, and the scaling of the array that those indices pick."""
+    """For each part, its indices along each axis, and the scaling of the array that those indices pick."""
     corners: NDArray[np.int64] = field(default_factory=lambda: np.empty((0, 2, 0), np.int64))
     """(parts, 2, axes): where each part starts and stops."""
 
@@ -51,12 +53,12 @@ class PiecewiseScaling(Scaling):
 
 
 def _counted(side: range, part: slice) -> slice:
-    """Which of the indices in `side` lie in `part`."""
+    """Return the positions in `side` of those of its indices that lie in `part`."""
     return slice(*(len(range(side.start, min(edge, side.stop), side.step)) for edge in (part.start, part.stop)))
 
 
 def scaling(name: str, stored: np.dtype[Any], own: Scaling | None, sources: Sequence[VirtualSource]) -> Scaling | None:
-    """What decodes a virtual dataset as its `sources` are decoded, and as its `own` attributes add to that."""
+    """Return the scaling that decodes each of `sources` as it would be alone, and adds the dataset's `own` to that."""
     if not any(source.scaling for source in sources):
         return own
     if any(isinstance(source.scaling, PiecewiseScaling) for source in sources):
@@ -87,6 +89,7 @@ def _piecewise(
     sources: Sequence[VirtualSource],
     scalings: list[Scaling | None],
 ) -> PiecewiseScaling:
+    """Build the scaling for sources that differ. `scalings` has one for each source, and `own` covers the rest."""
     dtype = np.result_type(stored, np.float32, *(each.dtype for each in (own, *scalings) if each))
     parts = []
     for source, each in zip(sources, scalings, strict=True):
@@ -104,7 +107,7 @@ def _piecewise(
 
 
 def _moved(factors: NDArray[Any] | None, placement: Placement) -> NDArray[Any] | None:
-    """`factors` that broadcast against a source, made to broadcast against its part of the virtual dataset."""
+    """Rearrange `factors` that broadcast against a source, to broadcast against its part of the virtual dataset."""
     if factors is None or not factors.ndim:
         return factors
     assert placement.virtual is not None and placement.source is not None
@@ -115,7 +118,7 @@ def _moved(factors: NDArray[Any] | None, placement: Placement) -> NDArray[Any] |
 
 
 def _joined(source: Scaling | None, own: Scaling | None) -> Scaling | None:
-    """The conversion of whichever has one, and the missing values of both."""
+    """Combine two scalings: the conversion of whichever has one, and the missing values of both."""
     if source is None or own is None:
         return source or own
     main = own if own.converts and not source.converts else source
@@ -130,6 +133,7 @@ def _joined(source: Scaling | None, own: Scaling | None) -> Scaling | None:
 
 
 def _varies(scaling: Scaling) -> bool:
+    """Whether the scale or the offset differs from one position to another."""
     return any(factors is not None and factors.ndim > 0 for factors in (scaling.scale, scaling.offset))
 
 

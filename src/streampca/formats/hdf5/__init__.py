@@ -1,1 +1,1 @@
-"""HDF5, and the formats that are built on it."""
+"""HDF5, and the formats that are built on it. Start at `reader`; `array` reads the values."""

@@ -1,4 +1,4 @@
-"""Ways to reach an HDF5 file for the length of one call, and what it means when that fails."""
+"""Opening an HDF5 file for the length of one call, explaining why that failed, and looking up names in it."""
 
 import errno
 import io
@@ -23,7 +23,7 @@ _CAUSES = {
 
 
 class Hdf5File:
-    """A file by its path. It is never held open between calls, since a reader blocks a writer."""
+    """An HDF5 file known by its path. It is never held open between calls, since a reader blocks a writer."""
 
     def __init__(self, path: str, name: str | None = None) -> None:
         self.name = name or path
@@ -35,6 +35,7 @@ class Hdf5File:
             yield handle
 
     def _open(self) -> h5py.File:
+        """Open the file, as a SWMR reader if a writer has it open."""
         try:
             return self._open_locked_if_possible()
         except OSError as error:
@@ -47,7 +48,7 @@ class Hdf5File:
                 raise error from None
 
     def _open_locked_if_possible(self, swmr: bool = False) -> h5py.File:
-        """Without a lock where the filesystem has none, or where this process has the file open without one."""
+        """Open the file with a lock, unless the filesystem has none or this process has it open without one."""
         # All handles of one process on a file must agree about locking, and h5py does not tell what the others chose.
         for locking in (None, False):
             try:
@@ -122,7 +123,7 @@ def _from_image(image: bytes) -> OpenHdf5File:
 
 
 def _is_at_its_path(handle: h5py.File) -> bool:
-    """False once the file is deleted or replaced, or a relative path has lost its meaning."""
+    """Whether the file's name still leads to it: not once it is deleted or replaced, or the working folder changes."""
     try:
         return os.path.samestat(os.fstat(handle.id.get_vfd_handle()), os.stat(handle.filename))
     except OSError:
@@ -135,7 +136,10 @@ def is_settled(handle: h5py.File) -> bool:
 
 
 def link_name(group: h5py.Group, name: str) -> bytes | None:
-    """The bytes by which `group` knows its member `name`. None if it has no such member."""
+    """Return the bytes by which `group` knows its member `name`, or None if it has no such member.
+
+    HDF5's names are bytes: usually UTF-8, but Latin-1 from many older Windows programs.
+    """
     spellings = [name.encode()]
     if not name.isascii() and max(name) <= "\xff":
         spellings.append(name.encode("latin-1"))
@@ -143,7 +147,7 @@ def link_name(group: h5py.Group, name: str) -> bytes | None:
 
 
 def lookup(handle: h5py.File, path: str) -> Any:
-    """The group or dataset at `path`, in whichever encoding each part of it is stored. None if there is none."""
+    """Return the group or dataset at `path`, in whichever encoding each part of that is stored, or None."""
     if path.isascii():
         return handle.get(path)
     node = handle

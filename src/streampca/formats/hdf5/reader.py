@@ -1,4 +1,4 @@
-"""HDF5, and the formats built on it: NWB, netCDF-4, MINC 2 and MATLAB v7.3."""
+"""Opening HDF5 and the formats built on it (NWB, netCDF-4, MINC 2, MATLAB v7.3) as a tree for `conventions`."""
 
 import functools
 import posixpath
@@ -35,19 +35,19 @@ _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
 def open_file(path: str, dataset: str | None) -> Array:
-    """The array `dataset`, or the only plausible one in that group or in the file."""
+    """Open the array `dataset`, or the only plausible one in that group or in the file."""
     return _open(Hdf5File(path), dataset or "")
 
 
 def list_arrays(path: str) -> list[Array]:
-    """Every array of real numbers in the file."""
+    """Open every array of real numbers in the file."""
     file = Hdf5File(path)
     with file.open() as handle:
         return conventions.list_arrays(_Hdf5Tree(file, handle), "")
 
 
 def wrap(dataset: h5py.Dataset | h5py.Group) -> Array:
-    """A dataset that the user has open, or the only plausible one in a group."""
+    """Wrap a dataset that the user has open, or the only plausible one in a group."""
     if not isinstance(dataset, h5py.Dataset | h5py.Group):
         raise UsageError(f"the data is of type {type(dataset).__name__}: pass the h5py Dataset itself")
     if not dataset:
@@ -63,6 +63,8 @@ def _open(file: Hdf5File, path: bytes | str) -> Array:
 
 
 class _Hdf5Tree(Tree):
+    """The groups, datasets and attributes of an open HDF5 file. Each is looked up only once."""
+
     is_hdf5 = True
 
     def __init__(self, file: Hdf5File, handle: h5py.File) -> None:
@@ -81,7 +83,7 @@ class _Hdf5Tree(Tree):
         return self._attributes[path]
 
     def _follow(self, path: str) -> Any:
-        """Not `get`, which takes a damaged object for an absent one."""
+        """Return the node at `path`, or None. h5py's `get` would take a damaged object for an absent one."""
         parent = self._node(posixpath.dirname(path))
         if not isinstance(parent, h5py.Group) or not (name := link_name(parent, posixpath.basename(path))):
             return None
@@ -115,7 +117,7 @@ class _Hdf5Tree(Tree):
         return list(self._walk(group, {self._node(group).id}))
 
     def _walk(self, group: str, seen: set[Any]) -> Iterator[Variable]:
-        """Not `visit`, which passes over links to other files. What has several names is met once."""
+        """Yield each array below `group` once, whatever its names. h5py's `visit` would skip links to other files."""
         node = self._node(group)
         for name in node.id:
             path = posixpath.join(group, as_text(name))
@@ -139,11 +141,11 @@ class _Hdf5Tree(Tree):
         listed = np.ravel(variable.attrs.get("DIMENSION_LABELS", []))
         for axis, scale in enumerate(_scales_of(self._node(variable.path))):
             name, path = text(listed[axis]) if axis < len(listed) else "", as_path(scale.name or "") if scale else ""
-            found.append((name or posixpath.basename(path) or None, self._reach(variable, scale, path)))
+            found.append((name or posixpath.basename(path) or None, self._path_of_scale(variable, scale, path)))
         return found
 
-    def _reach(self, variable: Variable, scale: h5py.Dataset | None, path: str) -> str | None:
-        """The path here of a scale whose own is `path`. Behind an external link, that is a path in another file."""
+    def _path_of_scale(self, variable: Variable, scale: h5py.Dataset | None, path: str) -> str | None:
+        """Return the path in this file to a dimension scale, whose own `path` may be in an externally linked file."""
         if not scale or not path or scale.id.fileno == self.handle.id.fileno:
             return path or None
         beside = variable.sibling(posixpath.basename(path))
@@ -180,7 +182,7 @@ class _Hdf5Tree(Tree):
 
 
 class _Attributes(Mapping[str, Any]):
-    """Read on demand. Most keys that the conventions ask for are absent, which h5py is slow to say."""
+    """A node's attributes, read on demand. The conventions mostly ask for absent ones, at which h5py is slow."""
 
     def __init__(self, node: h5py.HLObject) -> None:
         self.attrs = node.attrs
@@ -203,6 +205,7 @@ class _Attributes(Mapping[str, Any]):
 
 
 def _kind(dataset: h5py.Dataset) -> str:
+    """Return `REAL`, or the word by which messages say what else the dataset holds."""
     if dataset.shape is None:
         return "empty"
     try:
@@ -215,6 +218,7 @@ def _kind(dataset: h5py.Dataset) -> str:
 
 
 def _load(file: Hdf5File, path: str) -> NDArray[Any]:
+    """Open the file again and read a small dataset whole."""
     with file.open() as handle:
         if (dataset := lookup(handle, path)) is None:
             raise DataError(f"{file.name}:{path} was removed after it was opened. Run again when the file is at rest")
@@ -232,7 +236,10 @@ def _is_netcdf_dimension(scale: h5py.Dataset) -> bool:
 
 
 def _scales_of(dataset: h5py.Dataset) -> list[h5py.Dataset | None]:
-    """The first scale of each axis. None also where it was deleted, or left behind when the dataset was copied."""
+    """Return the first dimension scale of each axis: the dataset that names and labels it.
+
+    It is None where there is none, and also where it was deleted, or left behind when the dataset was copied.
+    """
     if dataset.ndim == 1 and dataset.is_scale:
         return [dataset]
     listed = dataset.attrs.get("DIMENSION_LIST")
@@ -243,7 +250,7 @@ def _scales_of(dataset: h5py.Dataset) -> list[h5py.Dataset | None]:
 
 
 def _netcdf_shape(dataset: h5py.Dataset) -> Shape:
-    """The shape that netCDF gives a variable: an unlimited dimension is as long as the longest variable along it."""
+    """Return the shape that netCDF gives a variable: an unlimited dimension is as long as its longest variable."""
     shape = list(dataset.shape)
     for axis, scale in enumerate(_scales_of(dataset)):
         if scale and dataset.maxshape[axis] is None:
@@ -259,7 +266,7 @@ def _netcdf_shape(dataset: h5py.Dataset) -> Shape:
 
 
 def _dereference(holder: h5py.Dataset, reference: object) -> h5py.Dataset | None:
-    """The dataset that a reference leads to. It is an address, which means nothing in a copy of its `holder`."""
+    """Return the dataset that a reference leads to, or None. It is an address, which means nothing in a copied file."""
     if not isinstance(reference, h5py.Reference) or not reference:
         return None
     try:

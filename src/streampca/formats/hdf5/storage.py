@@ -19,12 +19,13 @@ _FILTERS = {1: "zlib", 2: "shuffle", 3: "fletcher32", 32001: "blosc", 32004: "hd
 
 
 def filter_ids(dataset: h5py.Dataset) -> tuple[int, ...]:
+    """Return HDF5's numbers for the dataset's filters, in the order in which a writer applies them."""
     properties = dataset.id.get_create_plist()
     return tuple(properties.get_filter(index)[0] for index in range(properties.get_nfilters()))
 
 
 def codecs_of(filters: tuple[int, ...], itemsize: int, skipped: int = 0) -> Codecs | None:
-    """Bit i of `skipped` says that filter i was not applied to a chunk."""
+    """Return the codecs that undo `filters`, or None if only h5py can. Bit i of `skipped` leaves out filter i."""
     applied = [_FILTERS.get(code, "") for index, code in enumerate(filters) if not skipped >> index & 1]
     return Codecs.parse(applied, itemsize)
 
@@ -47,7 +48,10 @@ def load_plugins(name: str, filters: tuple[int, ...]) -> None:
 
 
 def layout_of(dataset: h5py.Dataset, direct: bool) -> Layout:
-    """Contiguous storage is one chunk. `direct` says that the file's bytes may be read without the library."""
+    """Describe the dataset's chunks; contiguous storage counts as one.
+
+    `direct` says that the file's bytes may be read without h5py. The layout has codecs only if they then can be.
+    """
     shape, dtype, chunk = dataset.shape, dataset.dtype, dataset.chunks
     properties = dataset.id.get_create_plist()
     contiguous = properties.get_layout() == h5py.h5d.CONTIGUOUS and not dataset.external
@@ -69,13 +73,13 @@ def layout_of(dataset: h5py.Dataset, direct: bool) -> Layout:
 
 @dataclass(frozen=True)
 class ChunkIndex:
-    """The chunks that exist, in 32 bytes each."""
+    """Where in the file each stored chunk of a dataset lies. It takes 32 bytes for each."""
 
     grid: tuple[int, ...]
     numbers: NDArray[np.intp]
-    """Each one's place in the grid in C order, rising."""
+    """Each chunk's place in the grid, counted in C order. They rise."""
     entries: NDArray[np.int64]
-    """Its offset in the file, its size, and the mask of the filters that it skipped."""
+    """(chunks, 3): each chunk's offset in the file, its size, and the mask of the filters that it skipped."""
 
     @classmethod
     def read(cls, dataset: h5py.Dataset, layout: Layout) -> "ChunkIndex":
@@ -93,7 +97,7 @@ class ChunkIndex:
             found.extend((dataset.id.get_offset(), size, 0))
         positions, entries = as_positions(corners, layout), np.asarray(found, np.int64).reshape(-1, 3)
         positions //= layout.chunk
-        positions = _corrected(dataset, positions)
+        positions = _corrected_positions(dataset, positions)
         if dataset.chunks and h5py.version.hdf5_version_tuple < (1, 14, 4):  # these count from the user block's end
             entries[:, 0] += dataset.file.userblock_size
         inside = np.flatnonzero((positions < layout.grid).all(axis=1))
@@ -109,7 +113,7 @@ class ChunkIndex:
         return np.stack(np.unravel_index(self.numbers, self.grid), axis=1)
 
     def find(self, positions: Iterator[Position]) -> Iterator[tuple[Position, int, int, int]]:
-        """Each position with its entry; the size is 0 where there is no chunk."""
+        """Yield each position with its offset, size and mask. The size is 0 where there is no chunk."""
         while batch := list(itertools.islice(positions, BATCH)):
             entries = np.zeros((3, len(batch)), np.int64)
             if len(self.numbers):
@@ -121,7 +125,7 @@ class ChunkIndex:
 
 @contextmanager
 def _small_metadata_cache(dataset: h5py.Dataset) -> Iterator[None]:
-    """The nodes of a chunk index are visited once, and take ten times the memory that the cache counts for them."""
+    """Shrink HDF5's cache while it lists chunks: each node is read once, and takes ten times its counted size."""
     file = h5py.h5i.get_file_id(dataset.id)
     usual, small = file.get_mdc_config(), file.get_mdc_config()
     small.set_initial_size = True
@@ -133,7 +137,7 @@ def _small_metadata_cache(dataset: h5py.Dataset) -> Iterator[None]:
         file.set_mdc_config(usual)
 
 
-def _corrected(dataset: h5py.Dataset, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+def _corrected_positions(dataset: h5py.Dataset, positions: NDArray[np.int64]) -> NDArray[np.int64]:
     """Undo a fault of `chunk_iter` (seen in HDF5 2.0) that would put chunks in the wrong places.
 
     New-style files number the chunks of a dataset with one unlimited axis as if that axis came first, but

@@ -1,4 +1,8 @@
-"""Which values of a source dataset lie where in a virtual dataset."""
+"""Virtual and external datasets, whose values lie in other datasets and files.
+
+HDF5 silently reads zeros where a source is missing, short or unwritten. So `check_sources` finds each source and checks
+it, and `written_parts` works out which parts of the virtual dataset are backed by stored chunks.
+"""
 
 import itertools
 import math
@@ -23,7 +27,7 @@ _MAX_DEPTH = 16
 
 @dataclass(frozen=True)
 class SourceMapping:
-    """One of a virtual dataset's mappings, as HDF5 stores it."""
+    """One of a virtual dataset's mappings, as HDF5 stores it: a selection in it, and a selection in one source."""
 
     virtual_space: Any
     source_space: Any
@@ -31,7 +35,7 @@ class SourceMapping:
     """Which block of the virtual selection this source fills, where `%b` numbers the sources."""
 
     def placement(self, shape: Shape, source_shape: Shape) -> Placement:
-        """The same as ranges, as far as ranges can say it."""
+        """Express both selections as ranges of indices, as far as ranges can say them."""
         there, here = _ranges(self.source_space, source_shape), _ranges(self.virtual_space, shape, self.block)
         if here is not None and there is not None and is_unlimited(self.source_space):
             # It ends where its source does, which may be before the longest source ends.
@@ -47,7 +51,7 @@ def is_unlimited(space: Any) -> bool:
 
 
 def _unlimited_axis(space: Any) -> int:
-    """The axis along which a selection has no end, or -1."""
+    """Return the axis along which a selection has no end, or -1."""
     if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
         return -1
     _, _, counts, blocks = space.get_regular_hyperslab()
@@ -55,7 +59,7 @@ def _unlimited_axis(space: Any) -> int:
 
 
 def _ranges(space: Any, shape: Shape, only_block: int | None = None) -> tuple[range, ...] | None:
-    """The selected indices along each axis. None unless they are evenly spaced."""
+    """Return the selected indices along each axis, or None unless they are evenly spaced."""
     if space.get_select_type() == h5py.h5s.SEL_ALL:
         return tuple(map(range, shape))
     if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
@@ -81,6 +85,8 @@ def _long_sides(ranges: tuple[range, ...]) -> list[int]:
 
 @dataclass
 class SourceFiles:
+    """What `check_sources` learns about the files that a dataset is read from."""
+
     files: dict[str, None] = field(default_factory=dict)
     """Their absolute paths, in order, each once."""
     filters: set[int] = field(default_factory=set)
@@ -89,7 +95,7 @@ class SourceFiles:
 
 
 def check_sources(name: str, dataset: h5py.Dataset, found: SourceFiles | None = None, depth: int = 0) -> SourceFiles:
-    """What `dataset` is read from, or a `DataError` if any of that is not all there."""
+    """Find all that `dataset` is read from, and raise a `DataError` if any of it is missing or short."""
     found = found or SourceFiles()
     found.filters.update(filter_ids(dataset))
     found.chunk = max(dataset.chunks or (), found.chunk, key=math.prod)
@@ -105,20 +111,26 @@ def check_sources(name: str, dataset: h5py.Dataset, found: SourceFiles | None = 
 
 
 def open_sources(name: str, dataset: h5py.Dataset) -> Iterator[tuple[h5py.Dataset, SourceMapping, Hdf5File | None]]:
-    """Each source of a virtual dataset, open until the next is yielded, with its file if that is another."""
+    """Yield each source of a virtual dataset, its mapping, and its file if that is another.
+
+    Each source is open only until the next is yielded.
+    """
     properties = dataset.id.get_create_plist()
     for index in range(properties.get_virtual_count() if dataset.is_virtual else 0):
         spaces = properties.get_virtual_vspace(index), properties.get_virtual_srcspace(index)
-        patterns = _name(properties.get_virtual_filename, index), _name(properties.get_virtual_dsetname, index)
+        patterns = (
+            _mapped_name(properties.get_virtual_filename, index),
+            _mapped_name(properties.get_virtual_dsetname, index),
+        )
         for path, source_name, block in _named_sources(name, dataset, os.fsdecode(patterns[0]), as_path(patterns[1])):
             mapping = SourceMapping(*spaces, block)
             file = Hdf5File(path, f"{path}, a source of {name},") if path else None
             with file.open() if file else nullcontext(dataset.file) as handle:
-                yield _source(name, handle, source_name, mapping), mapping, file
+                yield _checked_source(name, handle, source_name, mapping), mapping, file
 
 
-def _name(get: Callable[[int], str], index: int) -> bytes:
-    """The file or dataset name of a mapping. h5py gives the bytes of one that is not UTF-8 only with its error."""
+def _mapped_name(get: Callable[[int], str], index: int) -> bytes:
+    """Return a mapping's file or dataset name. h5py gives the bytes of one that is not UTF-8 only with its error."""
     try:
         return get(index).encode(errors="surrogateescape")
     except UnicodeDecodeError as error:
@@ -126,6 +138,7 @@ def _name(get: Callable[[int], str], index: int) -> bytes:
 
 
 def _external_files(name: str, dataset: h5py.Dataset) -> Iterator[str]:
+    """Yield the raw files that hold an external dataset, after checking that each is long enough."""
     prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
     remaining = dataset.size * dataset.id.get_type().get_size()
     for filename, offset, size in dataset.external:
@@ -145,27 +158,31 @@ def _external_files(name: str, dataset: h5py.Dataset) -> Iterator[str]:
 
 
 def _named_sources(name: str, dataset: h5py.Dataset, *patterns: str) -> Iterator[tuple[str | None, str, int | None]]:
-    """The file (None for the dataset's own) and dataset of a mapping; several, with their numbers, if it has `%b`."""
+    """Yield the file (None for the dataset's own), the dataset and the block number that a mapping names.
+
+    A mapping with `%b` in its names stands for several numbered sources. Any other has no block number.
+    """
     numbered = any("%b" in pattern for pattern in patterns)
     for block in itertools.count() if numbered else [0]:
         filename, source_name = (pattern.replace("%b", str(block)).replace("%%", "%") for pattern in patterns)
-        path = None if filename == "." else _find(dataset, filename)
-        if numbered and not _has(dataset.file if filename == "." else path, source_name):
+        path = None if filename == "." else _find_file(dataset, filename)
+        if numbered and not _has_node(dataset.file if filename == "." else path, source_name):
             return  # the dataset ends where its numbered sources do
         if path is None and filename != ".":
             raise DataError(f"{name}: its source file {filename} is missing. Put it beside the file that refers to it")
         yield path, source_name, block if numbered else None
 
 
-def _has(file: h5py.File | str | None, source_name: str) -> bool:
+def _has_node(file: h5py.File | str | None, source_name: str) -> bool:
+    """Whether a file, given open or by its path, has something at `source_name`."""
     if isinstance(file, str):
         with Hdf5File(file).open() as handle:
             return lookup(handle, source_name) is not None
     return file is not None and lookup(file, source_name) is not None
 
 
-def _find(dataset: h5py.Dataset, filename: str) -> str | None:
-    """Look where HDF5 does, in its order."""
+def _find_file(dataset: h5py.Dataset, filename: str) -> str | None:
+    """Return the path of a source file, sought where HDF5 looks and in its order. None if it is missing."""
     own = dataset.file.filename
     prefixes = [
         *filter(None, os.environ.get("HDF5_VDS_PREFIX", "").split(os.pathsep)),
@@ -179,7 +196,8 @@ def _find(dataset: h5py.Dataset, filename: str) -> str | None:
     return next((os.path.abspath(place) for place in places if os.path.isfile(place)), None)
 
 
-def _source(name: str, handle: h5py.File, source_name: str, mapping: SourceMapping) -> h5py.Dataset:
+def _checked_source(name: str, handle: h5py.File, source_name: str, mapping: SourceMapping) -> h5py.Dataset:
+    """Return a source dataset, after checking that it holds all that is mapped from it."""
     source, space = lookup(handle, source_name), mapping.source_space
     if not isinstance(source, h5py.Dataset):
         raise DataError(f"{name}: its source {handle.filename} has no dataset {source_name!r}. Restore that file")
@@ -199,14 +217,14 @@ def _source(name: str, handle: h5py.File, source_name: str, mapping: SourceMappi
 
 
 def written_parts(name: str, dataset: h5py.Dataset, shape: Shape) -> StoredChunks | None:
-    """The stored parts of the virtual `dataset`, within `shape`. None if that is all of it."""
+    """Return the parts of the virtual `dataset`, within `shape`, that are stored. None if that is all of it."""
     boxes = [np.empty((0, 2, len(shape)), np.int64)]
     for source, mapping, _ in open_sources(name, dataset):
         placement, stored = mapping.placement(shape, source.shape), _stored_chunks(name, source)
         if stored is None:
-            boxes.append(_whole(mapping, placement, shape))
+            boxes.append(_mapped_boxes(mapping, placement, shape))
         elif placement.source is not None:
-            boxes.append(_moved(stored, placement))
+            boxes.append(_stored_boxes(stored, placement))
         else:
             raise DataError(
                 f"{name}: its source {source.file.filename} has unwritten chunks, and is mapped in a way that hides "
@@ -230,18 +248,18 @@ def _stored_chunks(name: str, source: h5py.Dataset) -> StoredChunks | None:
     return StoredChunks.regular(layout.shape, layout.chunk, ChunkIndex.read(source, layout).positions())
 
 
-def _whole(mapping: SourceMapping, placement: Placement, shape: Shape) -> Indices:
-    """(count, 2, axes): the corners of boxes that hold all that a mapping covers."""
+def _mapped_boxes(mapping: SourceMapping, placement: Placement, shape: Shape) -> Indices:
+    """Return the corners, (count, 2, axes), of boxes that hold all that a mapping covers."""
     if placement.virtual is not None:
-        return _boxes(placement.virtual, np.array([[[0] * len(shape), [len(side) for side in placement.virtual]]]))
+        return _as_indices(placement.virtual, np.array([[[0] * len(shape), [len(side) for side in placement.virtual]]]))
     if is_unlimited(mapping.virtual_space):
         return np.array([[[0] * len(shape), shape]], np.int64)
     bounds = np.array([*filter(None, [mapping.virtual_space.get_select_bounds()])], np.int64)
     return np.asarray(np.minimum(bounds.reshape(-1, 2, len(shape)) + np.array([[0], [1]]), shape))
 
 
-def _moved(stored: StoredChunks, placement: Placement) -> Indices:
-    """(count, 2, axes): the corners, in the virtual dataset, of boxes that hold a source's `stored` chunks."""
+def _stored_boxes(stored: StoredChunks, placement: Placement) -> Indices:
+    """Return the corners, (count, 2, axes), of the boxes that a source's `stored` chunks are mapped to."""
     assert placement.virtual is not None and placement.source is not None
     positions = stored.among(placement.source)
     counted = np.zeros((len(positions), 2, len(placement.virtual)), np.int64)
@@ -250,11 +268,11 @@ def _moved(stored: StoredChunks, placement: Placement) -> Indices:
         side = placement.source[source_axis]
         edges = stored.start(source_axis, positions[:, [source_axis]] + np.array([0, 1]))
         counted[:, :, axis] = np.clip(-((side.start - edges) // side.step), 0, len(side))
-    return _boxes(placement.virtual, counted)
+    return _as_indices(placement.virtual, counted)
 
 
-def _boxes(sides: tuple[range, ...], counted: Indices) -> Indices:
-    """Boxes whose corners are `counted` along `sides`, as indices. One with gaps between its indices is split."""
+def _as_indices(sides: tuple[range, ...], counted: Indices) -> Indices:
+    """Turn corners that are `counted` along the ranges `sides` into indices. A box on a strided range is split up."""
     for axis, side in enumerate(sides):
         if side.step > 1:
             lengths = counted[:, 1, axis] - counted[:, 0, axis]

@@ -1,4 +1,4 @@
-"""CIFTI's brain models or parcels, as a few kilobytes of JSON and back."""
+"""Packing CIFTI's brain models or parcels into a few kilobytes of JSON, which a saved model keeps for export."""
 
 import base64
 import functools
@@ -16,19 +16,20 @@ _INDEX_COLUMNS = {"VertexIndices": 1, "Vertices": 1, "VoxelIndicesIJK": 3}
 
 
 def pack(mapping: Element) -> dict[str, Any]:
-    """A `MatrixIndicesMap` as {"xml": compressed, "digest": the same whichever program spelled it}."""
+    """Pack a `MatrixIndicesMap` as its compressed "xml", and a "digest" that is the same whichever program wrote it."""
     mapping.tail = None
     return _pack(ElementTree.tostring(mapping, "unicode"))
 
 
 def unpack(packed: Mapping[str, Any]) -> Element:
+    """Restore the `MatrixIndicesMap` that `pack` was given."""
     mapping = ElementTree.fromstring(zlib.decompress(base64.b64decode(packed["xml"])))
     _rewrite_indices(mapping, lambda steps: steps.cumsum(axis=0))
     return mapping
 
 
 def count(mapping: Element) -> int:
-    """How many grayordinates or parcels a `MatrixIndicesMap` describes."""
+    """Count the grayordinates or parcels that a `MatrixIndicesMap` describes."""
     return sum(int(model.attrib["IndexCount"]) for model in mapping.findall("BrainModel")) + len(
         mapping.findall("Parcel")
     )
@@ -44,6 +45,7 @@ def _pack(xml: str) -> dict[str, Any]:
 
 
 def _rewrite_indices(mapping: Element, change: Callable[[NDArray[np.int64]], NDArray[np.int64]]) -> None:
+    """Apply `change` in place to each list of vertices or voxels, as an array with one row for each."""
     for tag, columns in _INDEX_COLUMNS.items():
         for element in mapping.iter(tag):
             indices = np.array((element.text or "").split(), np.int64).reshape(-1, columns)
@@ -51,6 +53,7 @@ def _rewrite_indices(mapping: Element, change: Callable[[NDArray[np.int64]], NDA
 
 
 def _digest(mapping: Element) -> str:
+    """Hash the structures, their indices and the affine, but not the way in which the XML spells them."""
     parts = [
         (part.get("BrainStructure") or part.get("Name"), sorted(indices.text for indices in part if indices.text))
         for part in sorted(mapping, key=lambda part: int(part.get("IndexOffset", 0)))  # models come in any order

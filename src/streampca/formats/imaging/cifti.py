@@ -33,7 +33,7 @@ _SERIES_NAMES = {"HERTZ": "frequency", "METER": "distance", "RADIAN": "angle"}
 
 
 def find_xml(file: IO[bytes], end: int, byte_order: str) -> bytes | None:
-    """The CIFTI extension, if there is one between `file`'s position, just past the NIfTI header, and byte `end`."""
+    """Read the CIFTI extension, if there is one between `file`'s position, just past the header, and byte `end`."""
     read_exactly(file, 4)
     while file.tell() < end:
         length, code = struct.unpack(f"{byte_order}ii", read_exactly(file, 8))
@@ -46,7 +46,7 @@ def find_xml(file: IO[bytes], end: int, byte_order: str) -> bytes | None:
 
 
 def label(matrix: Array, xml: bytes) -> Array:
-    """`matrix` with the axis names, coordinates and geometry that `xml` gives."""
+    """Give `matrix` the axis names, coordinates and geometry that `xml` describes."""
     name, shape = matrix.header.name, matrix.header.shape
     with explained(name, ElementTree.ParseError, KeyError, ValueError):
         root = ElementTree.fromstring(xml)
@@ -86,6 +86,7 @@ def _axis_name(mapping: Element) -> str:
 
 
 def _coordinates(mappings: list[Element], shape: Shape) -> dict[int, Coordinate]:
+    """Return the labels of each axis that has any: a series' even steps, or the names of its parcels or maps."""
     coordinates = {}
     for axis, (mapping, size) in enumerate(zip(mappings, shape, strict=True)):
         names = [parcel.attrib["Name"] for parcel in mapping.iter("Parcel")]

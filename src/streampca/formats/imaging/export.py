@@ -1,4 +1,4 @@
-"""Spatial maps as files that FSLeyes, Workbench and Fiji open in the input's geometry."""
+"""Writing spatial maps as files that FSLeyes, Workbench and Fiji open in the input's geometry."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -87,7 +87,11 @@ def _write_cifti(path: str, maps: NDArray[Any], axes: Sequence[str], geometry: G
 def _arrange(
     maps: NDArray[Any], axes: Sequence[str], slots: Sequence[str], spare: Sequence[str], from_last: bool = False
 ) -> NDArray[Any]:
-    """`maps` with the axes (k, *slots). Axes whose names say nothing take the `spare` slots that are free, in order."""
+    """Transpose `maps` to the axes (k, *slots).
+
+    An axis whose name is not among `slots` takes one of the `spare` slots that are free: the first of them, or with
+    `from_last` the last. A slot that no axis takes has the length 1.
+    """
     free = [slot for slot in spare if slot not in axes]
     others = [axis for axis, name in enumerate(axes, 1) if name not in slots]
     if len(others) > len(free):
@@ -112,7 +116,7 @@ def _not_spatial(maps: NDArray[Any], axes: Sequence[str]) -> str:
 
 
 def _spacing(geometry: Geometry) -> tuple[list[float], str | None]:
-    """The steps along x, y and z in one unit, and that unit as NIfTI and ImageJ spell it."""
+    """Return the steps along x, y and z in one unit, and that unit as NIfTI and ImageJ spell it."""
     spacing, units = geometry.get("spacing", {}), geometry.get("units", {})
     unit = next((units[axis] for axis in WORLD_AXES if axis in units), None)
     steps = [spacing.get(axis, 1.0) for axis in WORLD_AXES]

@@ -57,11 +57,12 @@ def open_file(path: str, dataset: str | None) -> Array:
 
 
 def geometry_of(affine: Any, header: Any) -> Geometry:
+    """Return the geometry of an image that has one affine, and whose header gives its voxel sizes in millimetres."""
     steps = {axis: (step, "mm") for axis, step in zip(WORLD_AXES, header.get_zooms(), strict=False)}
     return spaced(steps) | in_scanner(affine)
 
 
 def frame_times(repetition_time: Any, count: int) -> Coordinate | None:
-    """The times of `count` frames, unless the repetition time is unset. It is a float32, in milliseconds."""
+    """Return the times of `count` frames, or None if the repetition time, a float32 in milliseconds, is unset."""
     step = float(str(repetition_time))
     return Coordinate(np.arange(count) * step, {"units": "millisecond"}) if 0 < step < math.inf else None

@@ -90,7 +90,7 @@ def open_file(path: str, dataset: str | None) -> Array:
 
 
 def label(array: Array, header: Any, geometry: Geometry) -> Array:
-    """`array` in `geometry`, with the axis names and the coordinates that a NIfTI header gives."""
+    """Give `array` this geometry, and the axis names and coordinates that a NIfTI header states."""
     shape = array.header.shape
     described = replace(array.header, **volume_fields(shape, geometry, _fourth_axis(header, shape)[0]))
     start = float(str(header["toffset"])) if np.isfinite(header["toffset"]) else 0.0
@@ -99,6 +99,7 @@ def label(array: Array, header: Any, geometry: Geometry) -> Array:
 
 
 def geometry_of(header: Any, shape: Shape) -> Geometry:
+    """Return the spacing, units and affines that a NIfTI header states."""
     space = _SPACE_UNITS.get(int(header["xyzt_units"]) & 0o07)
     axes = [*((axis, space) for axis in WORLD_AXES), _fourth_axis(header, shape)]
     # The shortest decimal that rounds to the float32 is the 0.72 s that was meant.
@@ -107,7 +108,7 @@ def geometry_of(header: Any, shape: Shape) -> Geometry:
 
 
 def _fourth_axis(header: Any, shape: Shape) -> tuple[str | None, str | None]:
-    """The name of the fourth axis and the unit of its steps. It is time unless the header says otherwise."""
+    """Return the name of the fourth axis and the unit of its steps. It is time unless the header says otherwise."""
     if shape[3:4] == (1,) and math.prod(shape[4:]) > 1:
         return None, None  # it only keeps the place of time before a later axis, as in AFNI's buckets
     if len(shape) == 4 and int(header["intent_code"]) in _VECTOR_INTENTS:
@@ -116,7 +117,7 @@ def _fourth_axis(header: Any, shape: Shape) -> tuple[str | None, str | None]:
 
 
 def _qform(header: Any) -> tuple[Any, int]:
-    """The qform and its code. A quaternion that was rounded to more than unit length is a half turn."""
+    """Return the qform and its code. A quaternion that was rounded to more than unit length is taken as a half turn."""
     header, fields = header.copy(), ("quatern_b", "quatern_c", "quatern_d")
     header.check_fix(logger=_SILENT, error_level=logging.CRITICAL)  # an image's header may have been edited
     with np.errstate(all="ignore"):  # `placed` leaves out a form that is not finite
@@ -133,6 +134,7 @@ def _qform(header: Any) -> tuple[Any, int]:
 
 @functools.lru_cache(maxsize=16)  # the files of a study tend to have one header, and parsing it is most of opening
 def _parse(kind: Any, block: bytes) -> tuple[Any, ByteLayout, dict[str, Any]]:
+    """Parse a header's bytes into nibabel's header, the layout of the values, and the fields for our own header."""
     header = kind(block.ljust(kind.sizeof_hdr, b"\0"), check=False)
     if header["magic"] not in (kind.single_magic, kind.pair_magic):
         raise _UnsupportedHeader("is not a NIfTI file: check what wrote it, and give it the right extension")
@@ -162,7 +164,7 @@ def _parse(kind: Any, block: bytes) -> tuple[Any, ByteLayout, dict[str, Any]]:
 
 
 def _shape(header: Any) -> Shape:
-    """The sizes, with FreeSurfer's two ways of writing a long vector undone, and 1 for a later size that is unset."""
+    """Return the shape, with FreeSurfer's two ways to write a long vector undone, and 1 for a later size of 0."""
     first, *later = header.get_data_shape()
     if min(first, *later, 0) < 0:
         raise _UnsupportedHeader(

@@ -1,4 +1,4 @@
-"""The axes of a volume, or of a series of volumes, as NIfTI, MGH and their relatives lay them out."""
+"""What NIfTI, MGH and their relatives share: three axes of space and a fourth, in a file that may be gzipped."""
 
 import os
 from collections.abc import Iterator
@@ -23,17 +23,19 @@ _LONGEST_FOOTER = 1 << 20
 
 
 def volume_fields(shape: Shape, geometry: Geometry, fourth: str | None = "time") -> dict[str, Any]:
-    """The header fields of an array whose first three axes are space, and whose fourth is named `fourth`."""
+    """Return the header fields of an array whose first three axes are space, and whose fourth is named `fourth`."""
     axes = (*WORLD_AXES, fourth, *[None] * len(shape))[: len(shape)]
     return {"axes": axes, "time": 3 if "time" in axes else None, "geometry": geometry}
 
 
 def in_scanner(affine: Any) -> dict[str, Any]:
-    """The geometry for a format that has one affine, or for an image that was made without any."""
+    """Return the geometry for a format that has just one affine. It is empty for an image that was made without any."""
     return {} if affine is None else placed(affine, _SCANNER, affine, _SCANNER)
 
 
 class GzipArray(CompressedArray):
+    """An array in a file that is gzipped as a whole, such as a .nii.gz or a .mgz."""
+
     signs_of_damage = (_isal_zlib.error,)
 
     def __init__(self, path: str, layout: ByteLayout, **fields: Any) -> None:
@@ -51,7 +53,7 @@ class GzipArray(CompressedArray):
 
 @contextmanager
 def inflated(path: str, *signs_of_damage: type[Exception]) -> Iterator[IO[bytes]]:
-    """The file's bytes, for parsing its header."""
+    """Open a file for parsing its header, through gzip if it is gzipped."""
     opener = _igzip.open if _is_gzipped(path) else open
     with explained(path, *GzipArray.signs_of_damage, *signs_of_damage), opener(path, "rb") as file:
         yield file
@@ -64,6 +66,7 @@ def read_exactly(file: IO[bytes], length: int) -> bytes:
 
 
 def open_array(path: str, layout: ByteLayout, **fields: Any) -> Array:
+    """Open the array that `layout` describes, in a file that may or may not be gzipped."""
     return (GzipArray if _is_gzipped(path) else UncompressedArray)(path, layout, **fields)
 
 
@@ -74,7 +77,7 @@ def has_length(path: str, length: int) -> bool:
 
 
 def _lengths(path: str) -> tuple[int, int]:
-    """The file's size, and the number in its last four bytes."""
+    """Return the file's size, and the number in its last four bytes, where gzip keeps the inflated size."""
     with opened(path, path) as descriptor:
         size = os.fstat(descriptor).st_size
         return size, int.from_bytes(read_at(descriptor, size - 4, 4), "little")

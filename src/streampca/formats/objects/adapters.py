@@ -1,4 +1,4 @@
-"""Names, coordinates and a geometry for an array that has none of its own."""
+"""Adapters that bring other libraries' arrays under the `Array` contract."""
 
 import contextlib
 import math
@@ -25,6 +25,8 @@ _SMALL_BLOCK = 1 << 20  # values; each look at the chunks around a gap computes 
 
 
 class AnnotatedArray(Array):
+    """Another array's values, with the axis names, coordinates and geometry that it lacks."""
+
     def __init__(
         self,
         array: Array,
@@ -53,7 +55,10 @@ class AnnotatedArray(Array):
 
 
 class LazyArray(Array):
-    """Asks `source` for a few megabytes at a time, since it allocates whatever it returns."""
+    """Any object that gives values when it is sliced, such as a netCDF variable or nibabel's proxy.
+
+    It is asked for a few megabytes at a time, since it allocates whatever it returns.
+    """
 
     def __init__(self, source: Any, name: str, dtype: np.dtype[Any], chunks: Shape, order: Shape, cost: float) -> None:
         self.source, shape, dtype = source, tuple(map(int, source.shape)), decoded_dtype(dtype, name)
@@ -69,6 +74,7 @@ class LazyArray(Array):
         )
 
     def fetch(self, box: Box) -> NDArray[Any]:
+        """Slice the source. A subclass overrides this if its library slices in another way."""
         return np.asarray(self.source[box])
 
     def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
@@ -84,7 +90,10 @@ class LazyArray(Array):
 
 
 def array_behind(header: Header, stored: Any) -> Array | None:
-    """`stored` as its path gives it, if it is a Zarr or HDF5 array. `header` is of a lazy array that only reads it."""
+    """Open the Zarr or HDF5 array `stored` directly, in place of a Dask or xarray array that only reads it.
+
+    `header` is that of the lazy array. Return None if `stored` is anything else, or would not give the same shape.
+    """
     if type(stored).__module__.partition(".")[0] not in ("zarr", "h5py"):
         return None
     with contextlib.suppress(DataError, UsageError):  # its own library may read what we cannot
@@ -95,7 +104,10 @@ def array_behind(header: Header, stored: Any) -> Array | None:
 
 
 def chunks_behind(header: Header, stored: Any) -> StoredChunks | None:
-    """Which chunks of `stored` exist, if it is known and cheap to look around the gaps through the lazy array."""
+    """Return which chunks of the Zarr or HDF5 array `stored` exist, for the lazy array with `header` that reads it.
+
+    Return None if all do, if that is not known, or if the lazy array's blocks make it too dear to look around the gaps.
+    """
     if (ours := array_behind(header, stored)) and math.prod(header.chunks) <= max(
         _SMALL_BLOCK, math.prod(ours.header.chunks)
     ):

@@ -29,6 +29,8 @@ _BLOCKS_HELD = 3  # a guess at one block's chain of tasks: an input, a temporary
 
 
 class DaskArray(Array):
+    """A Dask array. A read computes only the blocks that it needs, in its own thread and without a scheduler."""
+
     def __init__(self, array: Any) -> None:
         if any(math.isnan(size) for size in array.shape):
             raise DataError(f"{_NAME} has chunks of unknown size: call .compute_chunk_sizes() on it first")
@@ -56,7 +58,7 @@ class DaskArray(Array):
 
     @functools.cached_property
     def _graph(self) -> dict[Any, Any]:
-        """Made once: `array[box].compute()` would walk the tasks of all the blocks on every read."""
+        """The optimised graph, made once: `array[box].compute()` would walk every block's tasks on every read."""
         graph = self._array.__dask_graph__()
         # A persisted array's blocks are futures, which optimising leaves out for the scheduler to supply.
         futures = {key: task for key, task in graph.items() if _is_future(task)}
@@ -97,6 +99,7 @@ def _is_future(task: object) -> bool:
 
 
 def _fetch(future: Any) -> Any:
+    """Wait for one block of an array that was persisted on a cluster, and return it."""
     from distributed import get_client
 
     if future.client:
@@ -110,8 +113,8 @@ def _fetch(future: Any) -> Any:
 
 
 def source_of(array: Any) -> Any:
-    """What `from_zarr` or `from_array` was given, whose graphs hold it under this key. None after any operation."""
-    key = f"original-{array.name}"
+    """Return the array that `from_zarr` or `from_array` was given, or None if any operation has followed."""
+    key = f"original-{array.name}"  # where the graphs of those two functions hold it
     return getattr(array.__dask_graph__(), "layers", {}).get(key, {}).get(key)
 
 
@@ -128,7 +131,7 @@ def wrap(data: Any) -> Array:
 
 
 def _wrap_table(table: Any) -> Array:
-    """Its partitions are computed once here, to count their rows."""
+    """Wrap a Dask DataFrame or Series. Its partitions are computed once here, to count their rows."""
     dtype = dataframe.common_dtype(table)
     try:
         # A cluster's own way to shuffle cannot give one partition alone.

@@ -24,7 +24,7 @@ _netcdf_lock = threading.RLock()  # netCDF is not thread safe
 
 
 def wrap(data: Any) -> Array:
-    """A variable, or the only plausible one in a group or a file."""
+    """Wrap a variable, or the only plausible one in a group or a file."""
     if any(kind.__module__.startswith("h5netcdf") for kind in type(data).__mro__):
         return _wrap_h5netcdf(data)
     is_variable = not hasattr(type(data), "variables")
@@ -106,7 +106,7 @@ def _attributes(node: Any) -> dict[str, Any]:
 
 
 class _UndecodedVariable:
-    """The values of a variable before the library decodes them. Another process gets a copy."""
+    """The values of a variable before the library masks and scales them. Pickling it copies the values."""
 
     def __init__(self, variable: Any) -> None:
         self._variable, self.shape = variable, variable.shape

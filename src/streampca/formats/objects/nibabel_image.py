@@ -1,4 +1,4 @@
-"""nibabel's images."""
+"""Images that the user has loaded with nibabel, in any of its formats."""
 
 import copy
 import math
@@ -21,6 +21,7 @@ from streampca.formats import catalog
 from streampca.formats.base import Array, reaches_end
 from streampca.formats.binary.compressed import finish
 from streampca.formats.binary.contiguous import even_steps
+from streampca.formats.conventions import minc
 from streampca.formats.files import explained
 from streampca.formats.geometry import WORLD_AXES, Geometry, placed, spaced
 from streampca.formats.imaging import cifti, mgh, nifti
@@ -38,7 +39,6 @@ _OUR_FORMATS = {
 }
 _ALIGNED = 2  # the code that nibabel gives to an affine when it saves an image
 _AFNI_AXES = {77001: ("time", "millisecond"), 77002: ("time", "second"), 77003: ("frequency", "hertz")}
-_MINC_AXES = {"xspace": "x", "yspace": "y", "zspace": "z"}
 
 
 def wrap(image: Any) -> Array:
@@ -67,14 +67,14 @@ def wrap(image: Any) -> Array:
 
 
 def _label(values: Array, axes: tuple[str | None, ...], geometry: Geometry, start: float = 0.0) -> Array:
-    """`values` with these axes, and with even steps from `start` along one that is not in space."""
+    """Give `values` these axes, and evenly spaced labels from `start` along each axis that no affine places."""
     header = replace(values.header, axes=axes, geometry=geometry)
     steps = {axis: found for axis in range(len(axes)) if (found := even_steps(header, axis, start))}
     return AnnotatedArray(values, axes, steps, geometry)
 
 
 def _nifti_geometry(image: Any, stated: Geometry) -> Geometry:
-    """The header's geometry, unless the image's affine was changed: nibabel copies that to the header on saving."""
+    """Return the header's geometry, unless the image's affine was changed, which nibabel would save in its place."""
     affine = image.affine
     if affine is None or "affine" not in stated or np.allclose(affine, stated["affine"]):
         return stated
@@ -82,7 +82,7 @@ def _nifti_geometry(image: Any, stated: Geometry) -> Geometry:
 
 
 def _fourth_axis(header: Any) -> tuple[str | None, str | None]:
-    """The name of the fourth axis, and the unit of its step if the header states one."""
+    """Return the name of the fourth axis, and the unit of its step if the header states one."""
     if isinstance(header, AFNIHeader):
         if "TAXIS_NUMS" not in header.info:  # a bucket of maps
             return None, None
@@ -97,11 +97,11 @@ def _fourth_axis(header: Any) -> tuple[str | None, str | None]:
 
 
 def _label_minc(values: Array, image: Any) -> Array:
-    """`values` with the names of their axes, which MINC stores in any order, and their geometry."""
+    """Give `values` the names of their axes, which MINC stores in any order, and their geometry."""
     if not isinstance(image.dataobj, MincImageArrayProxy):
         return values  # the names stayed with the file
     file: Any = image.dataobj.minc_file  # nibabel has no public way to the names and the units
-    axes = tuple(_MINC_AXES.get(name, name) for name in file._dim_names)
+    axes = tuple(minc.AXIS_NAMES.get(name, name) for name in file._dim_names)
     steps = {}
     for axis, dimension in zip(axes, file._dims, strict=True):
         step, unit = getattr(dimension, "step", None), getattr(dimension, "units", b"")
@@ -114,6 +114,7 @@ def _label_minc(values: Array, image: Any) -> Array:
 
 
 def _values(image: Any) -> Array:
+    """Return the image's values: from memory, by our own reader of its file, or else through nibabel's proxy."""
     data = image.dataobj
     if isinstance(data, np.ndarray):
         return numpy_array.wrap(data, _NAME)
@@ -136,7 +137,7 @@ def _values(image: Any) -> Array:
 
 
 class _NibabelProxy(LazyArray):
-    """Values that only nibabel can read. It stops inflating where they end, short of a compressed file's checksum."""
+    """Values that only nibabel can read. It stops short of a compressed file's checksum, so that is checked here."""
 
     def __init__(self, proxy: Any) -> None:
         rank, path = len(proxy.shape), getattr(proxy, "file_like", None)
@@ -158,7 +159,7 @@ class _NibabelProxy(LazyArray):
 
 
 class _ParrecProxy(_NibabelProxy):
-    """Philips' slices. nibabel reads them through one open file, whose position threads would share."""
+    """A Philips PAR/REC image, read by its path: threads would share the position of nibabel's one open file."""
 
     def __init__(self, proxy: Any) -> None:
         proxy = copy.copy(proxy)

@@ -1,4 +1,4 @@
-"""NumPy arrays: plain, masked and memory-mapped."""
+"""NumPy arrays, in memory, masked or memory-mapped, and whatever NumPy can convert to one."""
 
 import functools
 import io
@@ -32,7 +32,7 @@ _REMEDIES: dict[Any, str] = {
 
 
 class InMemory(Array):
-    """An array whose boxes are views, where its type is one that we compute with."""
+    """A NumPy array in memory. Reading gives views, unless its type must first be converted."""
 
     def __init__(self, values: NDArray[Any], name: str = "the array") -> None:
         self.values = values.view(np.uint8) if values.dtype.kind == "b" else values
@@ -46,7 +46,7 @@ class InMemory(Array):
 
 
 class MaskedArray(Array):
-    """An array whose masked values are read as NaN."""
+    """A NumPy masked array, whose masked values are read as NaN."""
 
     def __init__(self, values: NDArray[Any], name: str) -> None:
         self._data, self._mask = wrap(np.asarray(values), name), np.ma.getmaskarray(values)
@@ -82,6 +82,7 @@ class MemmapArray(Array):
         return out
 
     def _copy(self, source: NDArray[Any], target: NDArray[Any]) -> None:
+        """Copy `source` a few megabytes of the map at a time, and release each window's pages afterwards."""
         low, high = byte_bounds(source)
         if high - low > _WINDOW_BYTES:
             axis = next(axis for axis, size in enumerate(source.shape) if size > 1)
@@ -120,13 +121,14 @@ def _describe(name: str, shape: Shape, dtype: np.dtype[Any], order: Shape) -> He
 
 
 def _order(values: NDArray[Any]) -> Shape:
+    """Return the axes as they lie in memory, slowest first."""
     if values.flags.c_contiguous:
         return tuple(range(values.ndim))
     return tuple(sorted(range(values.ndim), key=lambda axis: -abs(values.strides[axis])))
 
 
 def convert(data: Any) -> Array:
-    """What NumPy makes of an object that no module here knows."""
+    """Wrap what NumPy makes of an object that no line of the catalog knows, such as a list of rows or a tensor."""
     if hasattr(data, "nnz") or getattr(data, "is_sparse", False) is True:
         raise DataError(
             "the array is sparse, and streampca reads dense arrays: pass dense batches of its rows to partial_fit, "

@@ -21,7 +21,6 @@ from streampca.formats.objects.adapters import LazyArray, chunks_behind
 from streampca.model import Coordinate
 
 _NAME = "the DataArray"
-_PACKING = ("_FillValue", "missing_value", "_Unsigned", "scale_factor", "add_offset")
 _GENERAL = ("coordinates", "grid_mapping", "preferred_chunks")
 
 
@@ -43,7 +42,7 @@ def wrap(data: Any) -> Array:
 
 
 def _only_variable(dataset: Any) -> Any:
-    """The one numeric variable with the most dimensions, as opposed to its bounds and weights."""
+    """Return the one numeric variable with the most dimensions, as opposed to its bounds and weights."""
     variables = [variable for variable in dataset.data_vars.values() if variable.dtype.kind in "biuf"]
     notes = (each.attrs.get(key) for each in dataset.variables.values() for key in ("bounds", "ancillary_variables"))
     auxiliary = {name for note in notes for name in text(note).split()}
@@ -57,6 +56,7 @@ def _only_variable(dataset: Any) -> Any:
 
 
 def _values(variable: Any) -> Array:
+    """Wrap the variable's values, whether they are in Dask, in memory or still in their file."""
     if hasattr(type(variable._data), "chunksize"):
         from streampca.formats.objects.dask_array import DaskArray
 
@@ -71,7 +71,7 @@ def _values(variable: Any) -> Array:
 
 
 class _XarrayValues(Array):
-    """The values that xarray holds. With `copies` they are put in `out`, where they may be changed."""
+    """The values that xarray holds. With `copies` they are always put in `out`, so that decoding may change them."""
 
     def __init__(self, values: Array, stored: Any, copies: bool) -> None:
         self._values, self._stored, self._copies = values, stored, copies
@@ -91,7 +91,7 @@ class _XarrayValues(Array):
 
 
 def _zarr_behind(variable: Any) -> Any:
-    """The Zarr array that a lazy variable only decodes, so that its lost chunks can be seen. Else None."""
+    """Return the Zarr array that a lazy variable only decodes, so that its lost chunks can be seen. Else None."""
     layer = variable._data
     if hasattr(type(layer), "chunksize"):
         from streampca.formats.objects.dask_array import source_of
@@ -108,12 +108,12 @@ def _zarr_behind(variable: Any) -> Any:
 
 
 def _scaling(variable: Any, dtype: np.dtype[Any]) -> Scaling | None:
-    """What is left to do. xarray moves what it has applied from the attributes to the encoding.
+    """Return the decoding that xarray has not done. What it has done, it moves from the attributes to the encoding.
 
     Arithmetic keeps the attributes and drops the encoding. Without one, a valid range may be of other values.
     """
     attrs, encoding = variable.attrs, variable.encoding
-    done = {key: encoding[key] for key in _PACKING if encoding.get(key) is not None and key not in attrs}
+    done = {key: encoding[key] for key in cf.PACKING if encoding.get(key) is not None and key not in attrs}
     is_netcdf = _is_from_netcdf(encoding)
     rules = {"valid_range": is_netcdf, "default_fill": is_netcdf and "phony_dim" not in str(variable.dims)}
     if not done or not is_netcdf:
@@ -129,7 +129,7 @@ def _scaling(variable: Any, dtype: np.dtype[Any]) -> Scaling | None:
         return None
     fills = cf.netcdf_default_fill(stored, whole.meant or stored, done) if rules["default_fill"] else ()
     if stored.kind == "f":  # xarray does not find a double, such as 1e20, among the singles that it was rounded to
-        named = [value for key in ("_FillValue", "missing_value") for value in np.ravel(done.get(key, [])).tolist()]
+        named = [value for key in cf.MISSING for value in np.ravel(done.get(key, [])).tolist()]
         fills = tuple(value for value in whole.missing if value not in named)
     if not fills and whole.valid == (None, None):
         return None
@@ -137,7 +137,7 @@ def _scaling(variable: Any, dtype: np.dtype[Any]) -> Scaling | None:
 
 
 def _after_decoding(whole: Scaling, fills: tuple[Any, ...], dtype: np.dtype[Any]) -> Scaling:
-    """What masks `fills` and the values outside the valid range of `whole`, once xarray has made them `dtype`."""
+    """Return the scaling that masks `fills`, and what is outside `whole`'s valid range, in xarray's decoded values."""
     if dtype.kind != "f":  # only the sign was changed
         return replace(whole, meant=None, exact=whole.exact and dtype)
     unpack = Scaling(dtype, scale=whole.scale, offset=whole.offset).decode
@@ -147,8 +147,10 @@ def _after_decoding(whole: Scaling, fills: tuple[Any, ...], dtype: np.dtype[Any]
 
 
 def _is_from_netcdf(encoding: Any) -> bool:
-    """The engines netcdf4 and h5netcdf note the shape. SciPy's, unlike those for other formats, notes nothing."""
-    return "original_shape" in encoding or ("dtype" in encoding and encoding.keys() <= {"dtype", *_GENERAL, *_PACKING})
+    """Whether a netCDF engine read it: netcdf4 and h5netcdf note the shape, and only SciPy's notes nothing."""
+    return "original_shape" in encoding or (
+        "dtype" in encoding and encoding.keys() <= {"dtype", *_GENERAL, *cf.PACKING}
+    )
 
 
 def _is_time(scale: Any) -> bool:

@@ -17,7 +17,7 @@ _NAME = "the table"
 
 
 class ArrowArray(LazyArray):
-    """Converts a box at a time: converting a table whole would copy it."""
+    """A polars or pyarrow table. It is converted a box at a time, since converting it whole would copy it."""
 
     def fetch(self, box: Box) -> NDArray[Any]:
         values, (rows, columns) = np.empty(shape_of(box), self.header.dtype, "F"), box
@@ -43,6 +43,7 @@ def _column(table: Any, number: int) -> Any:
 
 
 def _dtype(name: str, column: Any) -> np.dtype[Any]:
+    """Return the NumPy type of a column, which is a float if the column has nulls."""
     stated = str(column.type if hasattr(column, "type") else column.dtype)
     if not stated.lower().startswith(("bool", "int", "uint", "halffloat", "float", "double")) or "128" in stated:
         raise DataError(f"column {name!r} of {_NAME} holds {stated}, not real numbers: drop it, or cast it to float")

@@ -17,7 +17,7 @@ _NAME = "the DataFrame"
 
 
 class PandasArray(LazyArray):
-    """Converts a box at a time: converting a frame whole would copy it."""
+    """A pandas DataFrame. It is converted a box at a time, since converting it whole would copy it."""
 
     def fetch(self, box: Box) -> NDArray[Any]:
         return _values(self.source.iloc[box], self.header.dtype)
@@ -33,13 +33,14 @@ def wrap(table: Any) -> Array:
 
 
 def with_column_names(table: Array, columns: Any) -> Array:
+    """Give `table` the names of its columns as the labels of its second axis."""
     names = np.asarray(columns)
     labels = names if names.dtype.kind in "iuf" else np.array([str(name) for name in columns], str)
     return AnnotatedArray(table, (None, None), {1: Coordinate(labels)})
 
 
 def common_dtype(table: Any) -> np.dtype[Any]:
-    """The type that holds every column of a DataFrame or a Series, of pandas or of Dask."""
+    """Return the type that holds every column of a DataFrame or a Series, of pandas or of Dask."""
     dtypes = set()
     columns = [(getattr(table, "name", 0), table.dtype)] if table.ndim == 1 else table.dtypes.items()
     for name, dtype in columns:

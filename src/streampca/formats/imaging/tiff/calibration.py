@@ -1,4 +1,4 @@
-"""What a TIFF's stored numbers stand for: ImageJ's calibration, GDAL's no-data value and scaling, MD Gel's roots."""
+"""What a TIFF's stored numbers stand for: ImageJ's calibration, GDAL's scaling, MD Gel's roots, or only colours."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -46,13 +46,16 @@ _IMAGEJ_FUNCTIONS: dict[int, tuple[int, Callable[..., Floats]]] = {
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """Turns stored numbers, which have been cast to `dtype`, into what they stand for."""
+    """The rule that turns stored numbers, which have been cast to `dtype`, into what they stand for.
+
+    It has a table or a scaling. With neither, it undoes the shift by which ImageJ stores signed 16-bit values.
+    """
 
     dtype: np.dtype[Any]
     table: NDArray[Any] | None = None
-    """What each stored number stands for."""
+    """The value that each stored number stands for."""
     scaling: Scaling | None = None
-    """Its scale and offset have the axes of a page."""
+    """GDAL's scaling, whose scale and offset have the axes of a page."""
 
     def apply(self, values: NDArray[Any], part: Box) -> None:
         """Decode in place `values`, whose last axes are this `part` of a page."""
@@ -65,7 +68,7 @@ class Calibration:
 
 
 def calibration_tags(page: Any) -> tuple[str | None, tuple[tuple[str, int, str], ...]]:
-    """GDAL's no-data value, and the (role, band, value) of each of its scales and offsets."""
+    """Return GDAL's no-data value, and the (role, band, value) of each of its scales and offsets, unparsed."""
     items: list[ElementTree.Element] = []
     if text := page.tags.valueof(_GDAL_METADATA):
         with suppress(ElementTree.ParseError):  # GDAL, too, reads on without it
@@ -76,7 +79,7 @@ def calibration_tags(page: Any) -> tuple[str | None, tuple[tuple[str, int, str],
 
 
 def no_data_of(name: str, page: Any) -> float | None:
-    """GDAL's no-data value in the page's type, if that has such a value."""
+    """Return GDAL's no-data value, rounded to the page's type. None if there is none, or the type cannot hold it."""
     if (text := page.tags.valueof(_GDAL_NODATA)) is None or not text.strip():
         return None
     value = _number(name, "no-data value", text)
@@ -92,7 +95,7 @@ def no_data_of(name: str, page: Any) -> float | None:
 
 
 def find_calibration(name: str, page: Any, plane_shape: tuple[int, ...]) -> Calibration | None:
-    """None if the stored numbers are the values."""
+    """Return the page's calibration, or None if the stored numbers are the values."""
     tiff = page.parent
     if tiff.is_imagej and "cf" in tiff.imagej_metadata:
         return _imagej(name, page, tiff.imagej_metadata)
@@ -132,14 +135,14 @@ def _imagej(name: str, page: Any, stated: Mapping[str, Any]) -> Calibration | No
 
 @functools.lru_cache(maxsize=16)
 def _imagej_table(function: int, coefficients: tuple[float, ...], clips: bool, itemsize: int) -> Calibration:
-    """Cached, so that the thousands of files of a stack share one table."""
+    """Tabulate one of ImageJ's functions. It is cached, so that the thousands of files of a stack share one table."""
     with np.errstate(all="ignore"):
         table = _IMAGEJ_FUNCTIONS[function][1](np.arange(256.0**itemsize), *coefficients)
     return Calibration(np.dtype(np.float64), np.maximum(table, 0) if clips else table)
 
 
 def _md_gel(page: Any, stated: Mapping[str, Any]) -> Calibration | None:
-    """Molecular Dynamics' scanners store their values, or the square roots of them, in units of a fraction."""
+    """Calibrate a Molecular Dynamics scan, which stores its values, or their square roots, in units of a fraction."""
     power = {2: 2, 128: 1}.get(stated["FileTag"])
     if power is None or page.dtype.char not in "BH":
         return None
@@ -171,7 +174,10 @@ def _gdal(name: str, page: Any, plane_shape: tuple[int, ...]) -> Calibration | N
 
 
 def has_colour_indices(page: Any) -> bool:
-    """False for a ramp, in which red, green and blue each only rise or only fall."""
+    """Whether the numbers of a palette image only stand for colours, and are not measurements.
+
+    They count as measurements if the palette is a ramp, in which red, green and blue each only rise or only fall.
+    """
     if page.photometric != _PALETTE or page.colormap is None:
         return False
     if any(getattr(page.parent, f"is_{flag}") for flag in _SHOW_RAW_DATA):

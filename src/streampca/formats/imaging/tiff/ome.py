@@ -34,6 +34,8 @@ _NDTIFF_LETTERS = {"time": "T", "z": "Z", "channel": "C"}
 
 @dataclass(frozen=True, eq=False)
 class IndexedImage:
+    """One image that an index describes, such as one stage position, and where each of its planes is."""
+
     name: str
     paths: tuple[str, ...]
     """Its files, whether or not they exist."""
@@ -42,17 +44,18 @@ class IndexedImage:
     plane: tuple[int, int] | None = None
     """The height and width that the index gives."""
     uuids: Mapping[str, str] = field(default_factory=dict)
+    """For each file, the UUID that it must have. It is empty where that need not be checked."""
     is_by_offset: bool = False
     """Whether the table has, in place of a page's number, a byte at or before its pixels."""
 
 
 @dataclass(frozen=True, eq=False)
 class ImageIndex:
-    """What one document says of a set of files."""
+    """What one OME-XML document, or Micro-Manager's index, says of a set of files."""
 
     images: tuple[IndexedImage, ...]
     companion: str | None = None
-    """The file that holds it, if the TIFFs do not."""
+    """The file that holds the index, if the TIFFs do not."""
 
     @functools.cached_property
     def sharing_files(self) -> set[int]:
@@ -62,7 +65,7 @@ class ImageIndex:
 
 
 def find_index(path: str, tiff: Any) -> ImageIndex | None:
-    """The index of an open file, unless it has none or tifffile reads its images rightly from this file alone."""
+    """Return the index of an open file. None if it has none, or tifffile reads its images rightly from it alone."""
     if not tiff.is_ome:
         return _micro_manager_index(path, tiff) if tiff.pages.first.is_micromanager else None
     root, holder = _xml(path, tiff.ome_metadata), path
@@ -93,6 +96,7 @@ def _xml(path: str, text: str | bytes) -> ElementTree.Element:
 
 
 def _text_of(path: str) -> str | bytes:
+    """Read the OME-XML of a companion file, which is either XML or another TIFF."""
     with explained(path), open(path, "rb") as file:
         if (start := file.read(2)) not in (b"II", b"MM"):
             return start + file.read()
@@ -105,7 +109,7 @@ def _beside(path: str, name: str) -> str:
 
 
 def _references(root: ElementTree.Element) -> set[tuple[str, str | None]]:
-    """The UUID and the name of each file that the XML lists."""
+    """Return the UUID and the name of each file that the XML lists."""
     references = root.iterfind("{*}Image/{*}Pixels/{*}TiffData/{*}UUID")
     return {((each.text or "").strip(), each.get("FileName")) for each in references}
 
@@ -113,7 +117,7 @@ def _references(root: ElementTree.Element) -> set[tuple[str, str | None]]:
 def _image(
     root: ElementTree.Element, element: ElementTree.Element, holder: str, own: Mapping[str | None, str], count: int
 ) -> IndexedImage:
-    """One of `count` images in the XML of the file `holder`. `own` has the path of the file in hand, by its UUID."""
+    """Parse one of the `count` images in the XML of the file `holder`. `own` has the open file's path, by its UUID."""
     pixels = element.find("{*}Pixels")
     if pixels is None:
         raise contradiction(holder, "an image in its OME-XML has no Pixels")
@@ -144,7 +148,7 @@ def _image(
 
 
 def _times_listed(pixels: ElementTree.Element) -> int:
-    """Micro-Manager's SizeT may be less than the time points that it wrote."""
+    """Count the time points that have planes listed. Micro-Manager's SizeT may be less than that."""
     return 1 + max((int(entry.get("FirstT", 0)) for entry in pixels.iterfind("{*}TiffData")), default=0)
 
 
@@ -156,7 +160,7 @@ def _page_count(path: str) -> int:
 
 
 def _with_modulo(root: ElementTree.Element, image: ElementTree.Element, table: PageTable) -> PageTable:
-    """With the further axes, such as lifetime or angle, that OME folds into Z, C or T."""
+    """Unfold the further axes, such as lifetime or angle, that OME's Modulo annotations fold into Z, C or T."""
     references = {each.get("ID") for each in image.iterfind(".//{*}AnnotationRef")}
     notes = [each for each in root.iterfind("{*}StructuredAnnotations/*") if each.get("ID") in references]
     for along in (each for note in notes for each in note.iterfind(".//{*}Modulo/*")):
@@ -171,7 +175,7 @@ def _with_modulo(root: ElementTree.Element, image: ElementTree.Element, table: P
 
 
 def _micro_manager_index(path: str, tiff: Any) -> ImageIndex | None:
-    """Of NDTiff, which has no OME-XML, or of an acquisition that ended before that was written."""
+    """Read Micro-Manager's own index: for NDTiff, or for an acquisition that ended before its OME-XML was written."""
     stated = {} if tiff.is_bigtiff else tifffile.read_micromanager_metadata(tiff.filehandle, {"IndexMap"})
     entries: list[tuple[Mapping[str, Any], str, int]] = []
     if stated.get("MajorVersion", 0) >= 2:
@@ -192,7 +196,10 @@ def _micro_manager_index(path: str, tiff: Any) -> ImageIndex | None:
 
 
 def _images_of(name: str, entries: Iterable[tuple[Mapping[str, Any], str, int]]) -> tuple[IndexedImage, ...]:
-    """From each plane's place along named axes, its file and its offset. Other axes, such as position, part images."""
+    """Build images from each plane's (place along named axes, file, offset).
+
+    Planes that differ along any axis but time, z and channel, such as the stage position, belong to different images.
+    """
     groups = defaultdict(list)
     for entry in entries:
         others = sorted((key, value) for key, value in entry[0].items() if key not in _NDTIFF_LETTERS)
@@ -211,7 +218,7 @@ def _images_of(name: str, entries: Iterable[tuple[Mapping[str, Any], str, int]])
 
 
 def _indices(labels: Sequence[int | str]) -> list[int]:
-    """Numbers count from the lowest; names are numbered as they come."""
+    """Turn an axis's labels into indices: numbers count from the lowest, and names are numbered as they come."""
     numbers = [label for label in labels if isinstance(label, int)]
     if len(numbers) == len(labels):
         lowest = min(numbers)
@@ -223,10 +230,11 @@ def _indices(labels: Sequence[int | str]) -> list[int]:
 def open_image(
     image: IndexedImage, index: ImageIndex, named: Mapping[str, str], dataset: str | None, *, apart: bool
 ) -> dict[str, AssembledArray]:
-    """The arrays that the `named` files stand for, by the first file of each. `named` has the names as given.
+    """Open the arrays that the `named` files stand for, keyed by the first file of each.
 
-    That is the whole image, unless they are a choice among its files that all hold the same channels and slices, or
-    are to be kept `apart` because each is a time point. Then each stands for its own planes.
+    `named` has each file's path as the user gave it. The result is the whole image, unless the files are a choice among
+    its files that all hold the same channels and slices, or are to be kept `apart` because each is a time point. Then
+    each stands for its own planes.
     """
     table, given = image.table, [number for number, path in enumerate(image.paths) if path in named]
     order = np.argsort(table.files, axis=None, kind="stable")
@@ -255,7 +263,7 @@ def open_image(
 
 
 def _planes_as_grid(table: PageTable, planes: np.ndarray[Any, Any]) -> tuple[PageTable, tuple[int, ...]] | None:
-    """If a file's `planes` fill a grid: their table, and where they lie within a time point."""
+    """Return the table of one file's `planes`, and where they lie within a time point. None unless they fill a grid."""
     indices = np.unravel_index(planes, table.files.shape)
     shape = tuple(len(set(each.tolist())) for each in indices)
     if not len(planes) or np.prod(shape) != len(planes):
@@ -268,7 +276,7 @@ def _planes_as_grid(table: PageTable, planes: np.ndarray[Any, Any]) -> tuple[Pag
 def _open_pages(
     image: IndexedImage, path: str, name: str, wanted: np.ndarray[Any, Any]
 ) -> tuple[TiffArray | None, Any]:
-    """The `wanted` pages of a file as an array, and where each is in that: `ABSENT` if the file ends before it."""
+    """Open the `wanted` pages of a file as an array, and say where each is in it: `ABSENT` if the file ends before."""
     with open_tiff(path, name) as tiff:
         found = _ROOT_UUID.search(tiff.pages.first.description, 0, 4096)
         if found and image.uuids.get(path, "") not in ("", found[1]):
@@ -296,6 +304,7 @@ def _open_pages(
 def _open_piece(
     image: IndexedImage, index: ImageIndex, path: str, name: str, table: PageTable, dataset: str | None
 ) -> AssembledArray:
+    """Open just the planes of an image that lie in the file `path`, arranged as in `table`."""
     source, places = _open_pages(image, path, name, table.pages.ravel())
     if source is None:
         raise contradiction(name, "it has none of the pages that its OME-XML lists")
@@ -313,6 +322,7 @@ def _open_whole(
     named: Mapping[str, str],
     dataset: str | None,
 ) -> AssembledArray:
+    """Open a whole image. `planes` has those of each file; the planes of a missing file are marked absent."""
     files, pages = np.full(image.table.files.size, ABSENT), image.table.pages.ravel().copy()
     sources, missing = list[TiffArray](), []
     for path, own in zip(image.paths, planes, strict=True):
@@ -336,6 +346,7 @@ def _open_whole(
 
 
 def _with_image_files(array: AssembledArray, image: IndexedImage, index: ImageIndex) -> AssembledArray:
+    """Note on `array` the other files of its image, and the companion file that holds the index."""
     array.image_files = image.paths if len(image.paths) > 1 else ()
     if index.companion and index.companion != array.location and index.companion not in array.header.members:
         array.header = replace(array.header, members=(*array.header.members, index.companion))

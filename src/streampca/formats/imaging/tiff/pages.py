@@ -1,4 +1,4 @@
-"""Reading the pages of one TIFF: by position, and decoded outside any lock."""
+"""Arrays of TIFF pages, in one file or in many. Pages are read by position, and decoded outside any lock."""
 
 import functools
 import itertools
@@ -33,10 +33,11 @@ Targets = Iterable[tuple[int, NDArray[Any]]]
 _AXIS_NAMES = {"T": "time", "Z": "z", "C": "c", "S": "c", "Y": "y", "X": "x"}
 _CALIBRATING_BYTES = 1 << 20
 ABSENT = -1
+"""The file number of a page that is in no file."""
 
 
 class ArrangedPages(FileArray, Paged):
-    """Pages along some axes."""
+    """An array whose leading axes count pages, and whose other axes are those within a page."""
 
     def arrange(self, page_shape: Shape, page_axes: str, plane_axes: str) -> dict[str, Any]:
         """Note how the pages are arranged, given tifffile's letters. Returns the header's `axes` and `time`."""
@@ -47,7 +48,7 @@ class ArrangedPages(FileArray, Paged):
         return {"axes": axes, "time": _time_axis(page_axes, page_shape)}
 
     def pages(self, box: Box, out: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
-        """The number of each page in `box`, and its part of `out`."""
+        """Yield the number of each page in `box`, and its part of `out`."""
         shape = self.page_shape
         steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         terms = [range(part.start * step, part.stop * step, step) for part, step in zip(box, steps, strict=False)]
@@ -56,7 +57,7 @@ class ArrangedPages(FileArray, Paged):
 
 
 class TiffArray(ArrangedPages):
-    """A series in one file."""
+    """One series of pages in one file. Its subclasses differ in how they read a page."""
 
     def __init__(self, path: str, series: PageSeries, dataset: str | None, **fields: Any) -> None:
         keyframe, name = series.keyframe, path if dataset is None else f"{path}:{dataset}"
@@ -70,7 +71,7 @@ class TiffArray(ArrangedPages):
         self.offsets = series.offsets
         # In ImageJ's files, 0 as white is only a way to show them.
         is_inverted = keyframe.photometric == 0 and not keyframe.parent.is_imagej
-        self.sense = (int(keyframe.tags.valueof("Orientation", 1)), is_inverted)
+        self.display = (int(keyframe.tags.valueof("Orientation", 1)), is_inverted)
         self.has_colour_indices = has_colour_indices(keyframe)
         self._calibration = find_calibration(name, keyframe, series.plane_shape)
         if self._calibration:
@@ -94,7 +95,7 @@ class TiffArray(ArrangedPages):
 
     @abstractmethod
     def _reader(self, descriptor: int, part: Box) -> Callable[[int, NDArray[Any]], None]:
-        """A function that puts the stored numbers in `part` of a page into an array."""
+        """Return a function that reads the stored numbers in `part` of a page, given its number, into an array."""
 
     def _calibrate(self, values: NDArray[Any], box: Box) -> None:
         if self._calibration:
@@ -104,7 +105,7 @@ class TiffArray(ArrangedPages):
 
 
 class UncompressedTiffArray(TiffArray):
-    """Pages that are each in one piece."""
+    """A series whose pages are each uncompressed and in one piece, and so are read without tifffile."""
 
     def __init__(self, path: str, series: PageSeries, dataset: str | None) -> None:
         super().__init__(path, series, dataset)
@@ -133,7 +134,7 @@ class UncompressedTiffArray(TiffArray):
 
 
 class SegmentedTiffArray(TiffArray):
-    """Pages in strips or tiles that tifffile decodes. It gives each page five axes: (planes, z, y, x, samples)."""
+    """A series in strips or tiles that tifffile decodes. It gives a page five axes: (planes, z, y, x, samples)."""
 
     def __init__(self, path: str, series: PageSeries, dataset: str | None) -> None:
         page = series.keyframe
@@ -170,7 +171,7 @@ class SegmentedTiffArray(TiffArray):
 
     @functools.cached_property
     def _decode(self) -> Callable[..., Any]:
-        """A closure, so it is made again after unpickling."""
+        """tifffile's decoder for these pages. It cannot be pickled, so a copy makes it again from the file."""
         with open_tiff(self.location, self.header.name, is_checked=False) as tiff:
             tiff.filehandle.seek(self._keyframe_offset)
             return _decoder(type(tiff.pages.first)(tiff, index=0))
@@ -207,7 +208,7 @@ class SegmentedTiffArray(TiffArray):
         return read_page
 
     def _segments(self, box: Box) -> Iterator[tuple[int, Box, Box]]:
-        """Each segment of a page that meets `box`: its number, the part of it that does, and where in `box`."""
+        """Yield each strip or tile that meets `box`: its number, the part of it that does, and where in `box`."""
         for part in Grid(box, self._tile):
             number, source = 0, []
             for side, step, size in zip(part, self._tile, self._shaped, strict=True):
@@ -218,7 +219,7 @@ class SegmentedTiffArray(TiffArray):
 
 
 def array_of(path: str, series: PageSeries, dataset: str | None = None) -> TiffArray:
-    """The series as an array. Its file must still be open."""
+    """Return the series as an array. Its file must still be open."""
     is_contiguous = series.keyframe.is_final and series.offsets.shape[1] == 1 and series.offsets.all()
     return (UncompressedTiffArray if is_contiguous else SegmentedTiffArray)(path, series, dataset)
 
@@ -228,7 +229,7 @@ def _decoder(page: Any) -> Callable[..., Any]:
 
 
 def _time_axis(letters: str, shape: Shape) -> int | None:
-    """The axis that the file calls time, or else the only one of which it says nothing."""
+    """Return the axis that the file calls time, or else the only one of which it says nothing."""
     if "T" in letters:
         return letters.index("T")
     candidates = [axis for axis, letter in enumerate(letters) if letter in UNNAMED]
@@ -244,34 +245,37 @@ def _axis_names(letters: str) -> tuple[str | None, ...]:
 
 @dataclass(frozen=True, eq=False)
 class PageTable:
-    """Where each page of an array is."""
+    """For each page of an array, which file it is in and where in that file."""
 
     axes: str
     """tifffile's letters for the axes of `files` and `pages`."""
     files: Indices
     """The number of each page's file, or `ABSENT`."""
     pages: Indices
-    """Its number in that file."""
+    """The number of each page within its file."""
 
     def squeezed(self, keep: str = "") -> "PageTable":
-        """Less the axes of length 1, but for those in `keep`."""
+        """Return the table without its axes of length 1, except for those whose letters are in `keep`."""
         kept = {letter: n for letter, n in zip(self.axes, self.files.shape, strict=True) if n > 1 or letter in keep}
         shape = tuple(kept.values())
         return PageTable("".join(kept), self.files.reshape(shape), self.pages.reshape(shape))
 
 
 def empty_table(name: str, axes: str, shape: Sequence[int]) -> PageTable:
-    """A table in which every page is absent."""
+    """Return a table in which every page is absent."""
     if not 0 < np.prod(shape, dtype=float) <= MAX_POSITIONS or min(shape) < 1:
         raise contradiction(name, f"its metadata claims {' × '.join(map(str, shape))} planes")
     return PageTable(axes, np.full(shape, ABSENT), np.zeros(shape, np.int64))
 
 
 def contradiction(name: str, cause: str) -> DataError:
+    """Return the error for metadata that cannot be followed, whose remedy is to read the pages as stored."""
     return DataError(f"{name}: {cause}. To read each file's pages as they are stored, give --dataset {PAGES}")
 
 
 class AssembledArray(ArrangedPages):
+    """An array whose pages lie in any order in any number of TIFFs, as a `PageTable` says."""
+
     def __init__(
         self,
         sources: Sequence[TiffArray],
@@ -288,7 +292,7 @@ class AssembledArray(ArrangedPages):
         for header in headers:
             if (header.shape[1:], header.dtype) != (first.shape[1:], first.dtype):
                 raise contradiction(header.name, f"its pages differ in shape or type from those of {first.name}")
-        self._sources, self._absence, self.sense = list(sources), absence, sources[0].sense
+        self._sources, self._absence, self.display = list(sources), absence, sources[0].display
         self._files, self._pages = table.files.ravel(), table.pages.ravel()
         self._top = rows.start if rows else 0
         plane = (len(rows), *first.shape[2:]) if rows else first.shape[1:]

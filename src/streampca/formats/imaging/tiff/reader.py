@@ -1,8 +1,4 @@
-"""TIFF: plain stacks, ImageJ's, OME's, Micro-Manager's and ScanImage's, in one file or in many.
-
-`series` finds what one file holds, and `pages` reads it. `ome` and `scanimage` work out where the pages of an array
-lie among several files, and `assembled` reads that.
-"""
+"""Opening TIFFs: which arrays some files hold, which of them is meant, and which must be refused."""
 
 import contextlib
 import os
@@ -35,7 +31,7 @@ _BUFFER_BYTES = 1 << 22
 
 @dataclass(frozen=True)
 class _StandaloneFile:
-    """The arrays of a file that stands alone."""
+    """The arrays of a TIFF that is not part of an acquisition or of an image in several files."""
 
     arrays: list[TiffArray]
     names: list[str]
@@ -46,12 +42,13 @@ class _StandaloneFile:
 
 
 def has_signature(path: str) -> bool:
+    """Whether the file starts as a TIFF does."""
     with opened(path, path) as descriptor:
         return read_at(descriptor, 0, 2) in (b"II", b"MM")
 
 
 def open_file(path: str, dataset: str | None) -> Array:
-    """Also for a mask or for labels, where a palette's indices are just what is wanted."""
+    """Open one TIFF. It may be a mask or labels, so a palette's indices are accepted as its values."""
     return open_files([path], dataset, takes_indices=True)[path]
 
 
@@ -63,13 +60,13 @@ def open_files(
     attempt: Attempt = contextlib.nullcontext,
     takes_indices: bool = False,
 ) -> dict[str, Array]:
-    """The arrays in `paths`, each under the first of its paths. See `formats.open_paths`."""
+    """Open the arrays in `paths`, each keyed by the first of its paths. See `catalog.open_paths` for the options."""
     arrays: dict[str, ArrangedPages] = {}
     indices, found = _survey(paths, dataset, attempt)
     for path, contents in found.items():
         if isinstance(contents, _StandaloneFile):
             with attempt():
-                array = _chosen(path, contents, dataset)
+                array = _chosen_array(path, contents, dataset)
                 if array.has_colour_indices and not takes_indices and dataset != PAGES:
                     raise DataError(
                         f"{path} holds indices into a palette whose colours are in no order: save it again as RGB or "
@@ -85,7 +82,7 @@ def open_files(
             for number in _chosen_images(index, named, dataset, apart=apart):
                 own = open_image(index.images[number], index, named, _dataset(index, number), apart=apart)
                 arrays |= {named.get(path, next(iter(named.values()))): array for path, array in own.items()}
-    _check_same_sense(list(arrays.values()))
+    _check_same_display(list(arrays.values()))
     return dict(arrays)
 
 
@@ -94,7 +91,7 @@ def list_arrays(path: str) -> list[Array]:
 
 
 def list_files(paths: Sequence[str]) -> list[Array]:
-    """Every array in `paths`, once."""
+    """Open every array in `paths`, once."""
     arrays: list[Array] = []
     indices, found = _survey(paths, None, contextlib.nullcontext)
     for contents in found.values():
@@ -111,9 +108,10 @@ def list_files(paths: Sequence[str]) -> list[Array]:
 def _survey(
     paths: Sequence[str], dataset: str | None, attempt: Attempt
 ) -> tuple[dict[ImageIndex, dict[str, str]], dict[str, _StandaloneFile | AcquisitionFile]]:
-    """The files that each index lists, as {absolute path: path as given}, and what the other files hold.
+    """Sort the files into those that an index lists, the files of acquisitions, and those that stand alone.
 
-    An index is parsed once, however many of its files repeat it.
+    The first result has the files of each index, as {absolute path: path as given}. The second says what each other
+    file is. An index is parsed once, however many of its files repeat it.
     """
     listed: dict[str, ImageIndex] = {}
     found: dict[str, _StandaloneFile | AcquisitionFile] = {}
@@ -128,7 +126,7 @@ def _survey(
             elif not tiff.is_ome and (part := find_acquisition_file(path, tiff)):
                 found[path] = part
             else:
-                found[path] = _contents(path, tiff)
+                found[path] = _standalone_file(path, tiff)
     indices: dict[ImageIndex, dict[str, str]] = defaultdict(dict)
     for path in paths:  # only now: a file need not say that it belongs to an image
         if index := listed.get(location := os.path.abspath(path)):
@@ -137,7 +135,7 @@ def _survey(
     return indices, found
 
 
-def _contents(path: str, tiff: object) -> _StandaloneFile:
+def _standalone_file(path: str, tiff: object) -> _StandaloneFile:
     found = find_series(path, tiff)
     return _StandaloneFile(
         [array_of(path, series, str(number) if len(found) > 1 else None) for number, series in enumerate(found)],
@@ -151,7 +149,8 @@ def _contents(path: str, tiff: object) -> _StandaloneFile:
     )
 
 
-def _chosen(path: str, contents: _StandaloneFile, dataset: str | None) -> TiffArray:
+def _chosen_array(path: str, contents: _StandaloneFile, dataset: str | None) -> TiffArray:
+    """Return the series or pyramid level that `dataset` means, unless GDAL's masks or side file would change it."""
     arrays = contents.arrays
     _check_side_scaling(path)
     if contents.masked_by:
@@ -164,11 +163,11 @@ def _chosen(path: str, contents: _StandaloneFile, dataset: str | None) -> TiffAr
     if len(arrays) == 1 and not (contents.levels and "/" in (dataset or "")):
         return arrays[0]
     shapes = {number: array.header.shape for number, array in enumerate(arrays)}
-    return arrays[_choice(path, shapes, contents.names, dataset)]
+    return arrays[_chosen_number(path, shapes, contents.names, dataset)]
 
 
-def _choice(path: str, shapes: Mapping[int, tuple[int, ...]], names: Sequence[str], dataset: str | None) -> int:
-    """The number of the series that `dataset` means, by number or by name. An error lists those with `shapes`."""
+def _chosen_number(path: str, shapes: Mapping[int, tuple[int, ...]], names: Sequence[str], dataset: str | None) -> int:
+    """Return the number of the series that `dataset` means, by number or by name. An error lists those in `shapes`."""
     if dataset and dataset.isdecimal() and int(dataset) < len(names):
         return int(dataset)
     if dataset and names.count(dataset) == 1:
@@ -181,13 +180,13 @@ def _choice(path: str, shapes: Mapping[int, tuple[int, ...]], names: Sequence[st
 
 
 def _images_in(index: ImageIndex, files: Iterable[str]) -> list[int]:
-    """The numbers of the images that have planes in any of `files`."""
+    """Return the numbers of the images that have planes in any of `files`."""
     wanted = set(files)
     return [number for number, image in enumerate(index.images) if not wanted.isdisjoint(image.paths)]
 
 
 def _chosen_images(index: ImageIndex, named: Mapping[str, str], dataset: str | None, *, apart: bool) -> list[int]:
-    """One image, such as a position; or several that the user has said are time points."""
+    """Return the number of the one image that is meant, or of several if the user says they are time points."""
     own = _images_in(index, named)
     if len(index.images) == 1 or (dataset is None and len(own) == 1):
         return own
@@ -196,18 +195,21 @@ def _chosen_images(index: ImageIndex, named: Mapping[str, str], dataset: str | N
     images, (first, *others) = index.images, named.values()
     shapes = {number: images[number].table.squeezed().files.shape + (images[number].plane or ()) for number in own}
     name = f"the set of {first} to {others[-1]}" if others else first
-    return [_choice(name, shapes, [image.name for image in images], dataset)]
+    return [_chosen_number(name, shapes, [image.name for image in images], dataset)]
 
 
 def _dataset(index: ImageIndex, number: int) -> str | None:
-    """What, besides any of its files, opens this image again."""
+    """Return the `dataset` that opens this image again, or None if any of its files is enough."""
     return str(number) if number in index.sharing_files else None
 
 
-def _check_same_sense(arrays: Sequence[ArrangedPages]) -> None:
+def _check_same_display(arrays: Sequence[ArrangedPages]) -> None:
+    """Refuse arrays that differ in their orientation, or in whether 0 is black."""
     for array in arrays:
-        if array.sense != arrays[0].sense:
-            how = "their Orientation tags" if array.sense[0] != arrays[0].sense[0] else "whether 0 is black or white"
+        if array.display != arrays[0].display:
+            how = (
+                "their Orientation tags" if array.display[0] != arrays[0].display[0] else "whether 0 is black or white"
+            )
             raise DataError(
                 f"{array.header.name} and {arrays[0].header.name} differ in {how}, so their pixels cannot be "
                 "compared as they are stored: save them again alike"
@@ -215,7 +217,10 @@ def _check_same_sense(arrays: Sequence[ArrangedPages]) -> None:
 
 
 def _masked_by(path: str, tiff: Any) -> str | None:
-    """What marks pixels of the open file as having no data, in GDAL's order. None if nothing does."""
+    """Say what, besides GDAL's no-data tag, marks pixels of the open file as having no data. None if nothing does.
+
+    The possibilities are tried in GDAL's order.
+    """
     page, is_of_gdal = tiff.pages.first, tiff.is_geotiff or tiff.is_gdal
     pages = (each.aspage() for each in tiff.pages) if is_of_gdal else ()
     if masks := [each for each in pages if each.is_mask and not each.is_reduced]:
@@ -243,7 +248,8 @@ def _check_side_scaling(path: str) -> None:
 
 
 def _has_zero(page: Any, *, last_band: bool = False) -> bool:
-    """Reads the page a strip or tile at a time. A tile may reach beyond the page, and one that is absent is 0."""
+    """Whether any pixel of a page is 0. It is read a strip or tile at a time, and an absent one counts as 0."""
+    # A tile may reach beyond the page, so only its part inside is tested.
     for values, (band, _, top, left, _), _ in page.segments(maxworkers=1, buffersize=_BUFFER_BYTES):
         if last_band and band < page.shaped[0] - 1:
             continue

@@ -1,4 +1,4 @@
-"""What ScanImage's settings, of release 3 to the present, say about the order of its pages.
+"""ScanImage, from release 3 on: what its settings say, which files continue one another, and their volumes.
 
 Pages run through the saved channels, then the frames of a slice, then the slices; then come the frames that were taken
 while the focus flew back, and then the next volume.
@@ -46,20 +46,24 @@ _MOST_CHANNELS = 64
 
 @dataclass(frozen=True)
 class ScanSettings:
-    """Counts are of saved frames, each of which may be an average."""
+    """The order of an acquisition's pages. Counts are of saved frames, each of which may be an average."""
 
     channels: int
     slices: int
     repeats: int
     """Frames in a row at each slice. 1 where there is neither another slice nor a flyback."""
     flyback: int
+    """The frames that follow each volume while the focus flies back. They are left out."""
     averaged: int
+    """How many scanned frames make one saved frame."""
     is_fast: bool
+    """Whether the focus sweeps through volume after volume, as opposed to taking one slow stack."""
     frames_per_file: float | None
     frame_seconds: float | None
 
     @property
     def kept(self) -> int:
+        """The frames of one volume, without its flyback."""
         return self.slices * self.repeats
 
     @property
@@ -69,7 +73,7 @@ class ScanSettings:
 
 
 class _SettingsText:
-    """Values as text, by their names less the release's prefix. A value is looked for under each name given."""
+    """ScanImage's settings as text, by name without the release's prefix. A lookup tries each name that it is given."""
 
     def __init__(self, text: str) -> None:
         self.values = dict(_LINE.findall(text))
@@ -87,7 +91,7 @@ class _SettingsText:
         return next(iter(self.numbers(*names)), None)
 
     def count(self, *names: str) -> int:
-        """The first value that is finite and positive, or else 0."""
+        """Return the first value that is finite and positive, or else 0."""
         return next((int(value) for value in map(self.number, names) if value and 1 <= value < math.inf), 0)
 
     def text(self, name: str) -> str:
@@ -95,7 +99,7 @@ class _SettingsText:
 
 
 def _header_texts(tiff: Any) -> tuple[str, str]:
-    """The text that may hold ScanImage's settings, and the JSON of its regions of interest."""
+    """Return the text that may hold ScanImage's settings, and the JSON of its regions of interest."""
     page, file = tiff.pages.first, tiff.filehandle
     file.seek(16)
     if tiff.is_bigtiff and (start := file.read(16))[:4] == _MAGIC:
@@ -106,7 +110,7 @@ def _header_texts(tiff: Any) -> tuple[str, str]:
 
 
 def _find_scan(name: str, text: str) -> ScanSettings | None:
-    """None unless `text` has ScanImage's settings."""
+    """Parse ScanImage's settings. Return None if `text` does not have them."""
     if not (stated := _SettingsText(text)).values:
         return None
     channels = (
@@ -118,7 +122,7 @@ def _find_scan(name: str, text: str) -> ScanSettings | None:
         key.startswith(("hStackManager.", "acq.numberOfZ", "stackNum")) for key in stated.values
     ):
         return None
-    slices, frames, flyback, is_fast = _volume(name, stated)
+    slices, frames, flyback, is_fast = _volume_settings(name, stated)
     averaged = stated.count("hScan2D.logAverageFactor", "acqNumAveragedFrames", "acq.numAvgFramesSave")
     averaged = averaged or (frames if stated.count("acq.averaging") else 1)
     if slices == 1 and not flyback:
@@ -139,8 +143,8 @@ def _find_scan(name: str, text: str) -> ScanSettings | None:
     )
 
 
-def _volume(name: str, stated: _SettingsText) -> tuple[int, int, int, bool]:
-    """The slices, the frames at each and the flyback frames, before averaging; and whether the focus moves fast."""
+def _volume_settings(name: str, stated: _SettingsText) -> tuple[int, int, int, bool]:
+    """Return the slices, the frames at each and the flyback frames, before averaging, and whether the focus is fast."""
     if stated.number("hStackManager.enable") == 0:  # the other settings are then left over from some earlier stack
         return 1, stated.count("hStackManager.framesPerSlice") or 1, 0, False
     slices = stated.count(
@@ -173,7 +177,7 @@ def _volume(name: str, stated: _SettingsText) -> tuple[int, int, int, bool]:
 
 
 def _region_rows(text: str, height: int) -> list[range]:
-    """The rows of each region of interest in a page, between which lie those scanned in flying from one to the next.
+    """Return the rows of a page that each region of interest has. Those in between were scanned in flying on.
 
     Empty unless there are several, and every page has them all.
     """
@@ -203,6 +207,7 @@ class AcquisitionFile:
     """The place of each of its saved frames in the acquisition, rising, from 0."""
     acquisition: int | None
     regions: list[range]
+    """The rows of each region of interest, if its pages have several."""
 
     @property
     def location(self) -> str:
@@ -214,7 +219,7 @@ class AcquisitionFile:
 
 
 def find_acquisition_file(name: str, tiff: Any) -> AcquisitionFile | None:
-    """None unless the open file is as ScanImage wrote it."""
+    """Describe the open file as part of an acquisition. Return None unless it is as ScanImage wrote it."""
     first = tiff.pages.first
     if tiff.is_imagej or '"axes"' in (first.shaped_description or ""):
         return None
@@ -223,7 +228,7 @@ def find_acquisition_file(name: str, tiff: Any) -> AcquisitionFile | None:
         return None
     pages = array_of(name, page_series(name, tiff))
     scan = replace(scan, channels=_channels(name, tiff, scan.channels))
-    frames = _frames(name, tiff, scan)
+    frames = _frame_places(name, tiff, scan)
     is_split = re.search(r'mroiEnable"?\s*[=:]\s*(1|true)', settings)
     rows = _region_rows(regions, first.imagelength) if is_split else []
     return AcquisitionFile(pages, scan, frames, _counter(_ACQUISITION, first.description), rows)
@@ -234,7 +239,7 @@ def _counter(pattern: re.Pattern[str], description: str) -> int | None:
 
 
 def _channels(name: str, tiff: Any, stated: int) -> int:
-    """How many pages in a row have one frame number. Real files may have more than their settings say."""
+    """Count the pages in a row that have one frame number. Real files may have more channels than are `stated`."""
     numbers = (_counter(_IN_ACQUISITION, tiff.pages.get(n).description) for n in range(len(tiff.pages)))
     first = next(numbers)
     others = enumerate(itertools.islice(numbers, _MOST_CHANNELS if first else 0), 1)
@@ -244,8 +249,8 @@ def _channels(name: str, tiff: Any, stated: int) -> int:
     return count
 
 
-def _frames(name: str, tiff: Any, scan: ScanSettings) -> Indices:
-    """Where the file's frames lie in their acquisition, by the counter in each page's description."""
+def _frame_places(name: str, tiff: Any, scan: ScanSettings) -> Indices:
+    """Return where the file's frames lie in their acquisition, by the counter in each page's description."""
     count, first = len(tiff.pages) // scan.channels, tiff.pages.first.description
     pattern = _IN_ACQUISITION if _IN_ACQUISITION.search(first) else _IN_LOOP
 
@@ -281,7 +286,10 @@ def _frames(name: str, tiff: Any, scan: ScanSettings) -> Indices:
 
 
 def _uneven_frames(name: str, counters: Indices, scan: ScanSettings) -> tuple[Indices, int]:
-    """Places from 0, and the counter's step. It skips dropped frames, and starts again with each repeat of a loop."""
+    """Return each frame's place, from 0, and the counter's step, where the counter does not rise evenly.
+
+    It skips dropped frames, and starts again with each repeat of a loop.
+    """
     steps = np.diff(counters)
     step = int(steps[steps > 0].min(initial=counters.max()))
     if not steps.all() or (steps[steps > 0] % step).any():
@@ -295,7 +303,7 @@ def _uneven_frames(name: str, counters: Indices, scan: ScanSettings) -> tuple[In
 
 
 def _frames_in_each_file(name: str, scan: ScanSettings) -> int:
-    """Of all but the last file of an acquisition. The setting may count frames before they are averaged."""
+    """Count the frames in each file of an acquisition but the last. The setting may count them before averaging."""
     is_in_doubt = scan.averaged > 1 or scan.frames_per_file is None
     if is_in_doubt and (previous := _previous_file(name)) and os.path.exists(previous):
         with open_tiff(previous, previous) as tiff:
@@ -304,7 +312,7 @@ def _frames_in_each_file(name: str, scan: ScanSettings) -> int:
 
 
 def _previous_file(path: str) -> str | None:
-    """The file that comes before this one in its acquisition, by their names."""
+    """Return the path that comes before this one in its acquisition, going by the number in its name."""
     folder, name = os.path.split(path)
     if not (numbered := _NUMBERED.fullmatch(name)) or int(numbered[2]) < 2:
         return None
@@ -312,6 +320,7 @@ def _previous_file(path: str) -> str | None:
 
 
 def _continues(part: AcquisitionFile, before: AcquisitionFile) -> bool:
+    """Whether `part` is the file that follows `before` in one acquisition."""
     if not (len(part.frames) and len(before.frames)) or part.frames[0] <= before.frames[-1]:
         return False
     if (part.scan, part.acquisition) != (before.scan, before.acquisition):
@@ -322,7 +331,7 @@ def _continues(part: AcquisitionFile, before: AcquisitionFile) -> bool:
 
 
 def acquisitions(parts: Sequence[AcquisitionFile]) -> Iterator[list[AcquisitionFile]]:
-    """The parts in groups of files that continue one another, whatever the order of those that are numbered."""
+    """Group the files that continue one another. Numbered files may be given in any order."""
     by_location = {part.location: part for part in parts}
     following: dict[AcquisitionFile, AcquisitionFile] = {}
     for position, part in enumerate(parts):
@@ -338,7 +347,7 @@ def acquisitions(parts: Sequence[AcquisitionFile]) -> Iterator[list[AcquisitionF
 
 
 def open_acquisition(parts: Sequence[AcquisitionFile], dataset: str | None) -> AssembledArray:
-    """The whole volumes in consecutive files. If they are `CONTINUED`, also one that began in the files before."""
+    """Open the whole volumes in consecutive files. With `CONTINUED` in `dataset`, also one that began before them."""
     first, scan, words = parts[0], parts[0].scan, (dataset or "").split()
     region = next((word for word in words if word in first.datasets), None)
     if not region and any(word.startswith(_REGION) for word in words):
@@ -351,7 +360,7 @@ def open_acquisition(parts: Sequence[AcquisitionFile], dataset: str | None) -> A
         scan = replace(scan, slices=1, repeats=1, flyback=0)
     is_continued = CONTINUED in words and 0 < start % scan.cycle < scan.kept
     earlier = _earlier_files(first, start - start % scan.cycle) if is_continued else []
-    table, remarks = _table(name, [*parts, *earlier], scan, start - start % scan.cycle if is_continued else start)
+    table, remarks = _page_table(name, [*parts, *earlier], scan, start - start % scan.cycle if is_continued else start)
     # A lone frame, or a lone slow stack of one frame a slice, is one time point.
     is_split = scan.frames_per_file not in (None, math.inf)
     table = table.squeezed(keep="T" * (is_split or scan.is_fast))
@@ -375,7 +384,7 @@ def open_acquisition(parts: Sequence[AcquisitionFile], dataset: str | None) -> A
 
 
 def _earlier_files(part: AcquisitionFile, start: int) -> list[AcquisitionFile]:
-    """The files before `part`, back to the one that has the frame `start`."""
+    """Open the files before `part`, back to the one that has the frame `start`."""
     earlier = [part]
     while earlier[-1].frames[0] > start:
         if (path := _previous_file(earlier[-1].location)) is None:
@@ -388,10 +397,10 @@ def _earlier_files(part: AcquisitionFile, start: int) -> list[AcquisitionFile]:
     return earlier[1:]
 
 
-def _table(
+def _page_table(
     name: str, parts: Sequence[AcquisitionFile], scan: ScanSettings, start: int
 ) -> tuple[PageTable, tuple[str, ...]]:
-    """The pages of the whole volumes that begin at the frame `start` or later, and remarks on those left out."""
+    """Return the pages of the whole volumes that begin at the frame `start` or later, and remarks on those left out."""
     frames = np.concatenate([part.frames for part in parts])
     end, slices = int(frames.max(initial=-1)) + 1, scan.slices
     first, stop = -(-start // scan.cycle), (end + scan.flyback) // scan.cycle
@@ -419,7 +428,7 @@ def _table(
 
 
 def _remarks(early: int, late: int, stray: int, is_stopped: bool) -> Iterator[str]:
-    """From the frames before the first whole volume and after the last, and the pages that make no whole frame."""
+    """Tell the user what was left out: frames before and after the whole volumes, and pages of no whole frame."""
     if early:
         yield (
             f"starts inside a volume: {counted(early, 'frame')} left out. "

@@ -35,7 +35,7 @@ _parsing = threading.local()
 
 @dataclass(frozen=True)
 class PageSeries:
-    """Pages of one kind, arranged along some axes."""
+    """Pages of one file that share a shape and an encoding, and the axes along which they are arranged."""
 
     keyframe: Any
     """The tifffile page that says how all of them are encoded."""
@@ -57,7 +57,7 @@ class PageSeries:
 
 @contextmanager
 def open_tiff(path: str, name: str, *, is_checked: bool = True) -> Iterator[Any]:
-    """The file, open in tifffile, which is kept from opening others and from guessing at ScanImage's pages."""
+    """Open a file in tifffile, which is kept from opening other files and from guessing at ScanImage's pages."""
     tifffile.logger().addFilter(_is_not_ours)
     was_active, _parsing.active = getattr(_parsing, "active", False), True
     try:
@@ -72,6 +72,7 @@ def open_tiff(path: str, name: str, *, is_checked: bool = True) -> Iterator[Any]
 
 
 def _is_not_ours(record: logging.LogRecord) -> bool:
+    """Let tifffile log a record only if it does not come from our own parsing, whose faults become errors."""
     return not getattr(_parsing, "active", False)
 
 
@@ -84,7 +85,7 @@ def _check_last_page(tiff: Any) -> None:
 
 
 def find_series(path: str, tiff: Any) -> list[PageSeries]:
-    """The arrays in a file that refers to no other."""
+    """Return the series in a file that refers to no other."""
     if tiff.is_imagej and not (tiff.is_ome or tiff.is_shaped):
         return _imagej_series(path, tiff)
     found = tiff.series
@@ -101,7 +102,7 @@ def find_series(path: str, tiff: Any) -> list[PageSeries]:
 
 
 def page_series(path: str, tiff: Any, numbers: Sequence[int] | None = None) -> PageSeries:
-    """The pages with these `numbers`, or else all, along one unnamed axis. They must be of one kind."""
+    """Return the pages with these `numbers`, or else all, along one unnamed axis. They must be of one kind."""
     numbers = range(len(tiff.pages)) if numbers is None else numbers
     tiff.pages.set_keyframe(numbers[0])
     tiff.pages.useframes = True
@@ -113,7 +114,7 @@ def page_series(path: str, tiff: Any, numbers: Sequence[int] | None = None) -> P
 
 
 def stored_pages(path: str, tiff: Any) -> PageSeries:
-    """All the pages, also those that ImageJ and tifffile store after the first without listing them."""
+    """Return all the pages, also those that ImageJ and tifffile store after the first without listing them."""
     if len(tiff.pages) > 1:
         with suppress(RuntimeError):  # tifffile's word for a page of another width
             series = page_series(path, tiff)
@@ -126,7 +127,10 @@ def stored_pages(path: str, tiff: Any) -> PageSeries:
 
 
 def _hides_other_pages(pages: Any, role: Callable[[Any], object]) -> bool:
-    """tifffile compares only four pages. Others of another type or height take the least or the most room."""
+    """Whether some of `pages` differ in their encoding or `role`, which tifffile may miss as it compares only four.
+
+    A page of another type or height takes the least or the most room, so those two are compared as well.
+    """
     room = np.diff([page.dataoffsets[0] for page in pages])
     extremes = {0, 1, int(room.argmin()), int(room.argmax()), len(room)} if len(room) else ()
     return len({(page.hash, role(page)) for page in (pages[number].aspage() for number in extremes)}) > 1
@@ -137,7 +141,10 @@ def _role(page: Any) -> tuple[bool, bool, str]:
 
 
 def _by_role(series: Any) -> list[Any]:
-    """tifffile joins all pages of one shape and type. A name counts only if every page shares its own with another."""
+    """Split a series that tifffile joined by shape and type alone into images, previews, masks and named groups.
+
+    Names count only if every page shares its name with another.
+    """
     roles = [_role(page.aspage()) for page in series]
     names = Counter(name for _, _, name in roles)
     are_named = "" not in names and min(names.values()) > 1
@@ -168,7 +175,7 @@ def _check_one_calibration(path: str, tiff: Any, found: list[Any]) -> None:
 
 
 def _imagej_series(path: str, tiff: Any) -> list[PageSeries]:
-    """As in ImageJ, the channels, slices and frames count only if they make up the number of images."""
+    """Return an ImageJ file's series. As in ImageJ, its axes count only if they make up its number of images."""
     stated, first, count = tiff.imagej_metadata, tiff.pages.first, len(tiff.pages)
     planes = math.prod(stated.get(key, 1) for key in ("channels", "slices", "frames"))
     images = stated.get("images", planes)
@@ -200,6 +207,7 @@ def _check_readable(path: str, keyframe: Any) -> None:
 
 
 def _series(path: str, tiff: Any, series: Any, *, is_level: bool = False) -> PageSeries:
+    """Convert one of tifffile's series, and check that all its pages are in the file."""
     keyframe, shape, axes = series.keyframe, tuple(map(int, series.shape)), series.axes
     _check_readable(path, keyframe)
     split = _first_plane_axis(shape, keyframe.shape)
@@ -222,7 +230,7 @@ def _series(path: str, tiff: Any, series: Any, *, is_level: bool = False) -> Pag
 
 
 def _levels(path: str, tiff: Any, series: Any) -> Iterator[PageSeries]:
-    """The lower resolutions, up to the first that is unreadable or lacks the scaling of the full one."""
+    """Yield the lower resolutions, up to the first that is unreadable or lacks the scaling of the full one."""
     with suppress(DataError, EOFError, *_PARSE_ERRORS):
         for level in series.levels[1:]:
             if calibration_tags(level.keyframe) != calibration_tags(series.keyframe):
@@ -231,7 +239,7 @@ def _levels(path: str, tiff: Any, series: Any) -> Iterator[PageSeries]:
 
 
 def _first_plane_axis(shape: Shape, plane: Shape) -> int:
-    """Where a page's own axes start in `shape`, which may have more or fewer axes of size 1 than the page."""
+    """Return where a page's own axes start in `shape`, which may have more or fewer axes of size 1 than the page."""
     for split in (max(0, len(shape) - len(plane)), *reversed(range(len(shape)))):
         if [size for size in shape[split:] if size != 1] == [size for size in plane if size != 1]:
             return split
@@ -241,13 +249,13 @@ def _first_plane_axis(shape: Shape, plane: Shape) -> int:
 def _in_one_piece(
     path: str, tiff: Any, start: int, count: int, keyframe: Any
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The offsets and lengths of `count` uncompressed pages that follow one another from byte `start`."""
+    """Return the offsets and lengths of `count` uncompressed pages that follow one another from byte `start`."""
     check_length(path, start + count * keyframe.nbytes, tiff.filehandle.size)
     return start + keyframe.nbytes * np.arange(count)[:, None], np.broadcast_to(keyframe.nbytes, (count, 1))
 
 
 def _segments(path: str, tiff: Any, pages: list[Any], keyframe: Any) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The offsets and lengths of the strips or tiles of `pages`, in which None is a page that was never written."""
+    """Return the offsets and lengths of the strips or tiles of `pages`, in which None is a page never written."""
     absent = (0,) * len(keyframe.dataoffsets)
     offsets = np.array([absent if page is None else page.dataoffsets for page in pages], np.int64)
     lengths = np.array([absent if page is None else page.databytecounts for page in pages], np.int64)
@@ -261,14 +269,14 @@ def _segments(path: str, tiff: Any, pages: list[Any], keyframe: Any) -> tuple[ND
 
 
 def _kind(series: PageSeries) -> object:
-    """What series must share to be parts of one: their encoding, their name and their role."""
+    """Return what series must share to be parts of one: their encoding, their name and their role."""
     page = series.keyframe
     role = (series.name, page.is_reduced, page.is_mask, page.tags.valueof("Orientation", 1), calibration_tags(page))
     return page.hash, series.plane_shape, series.offsets.shape[1], role
 
 
 def _join_appended(found: list[PageSeries]) -> list[PageSeries]:
-    """One series, where a writer that appended frames or volumes made each write a series of its own."""
+    """Join the series of a writer that appended frames or volumes, and made each write a series of its own."""
     first = found[0]
     if len(found) == 1 or len(set(map(_kind, found))) > 1:
         return found
@@ -293,7 +301,7 @@ def _ome_geometry(tiff: Any, name: str) -> Geometry:
 
 
 def pixels_geometry(pixels: ElementTree.Element) -> Geometry:
-    """The spacing that an OME `Pixels` element gives."""
+    """Return the spacing that an OME `Pixels` element gives."""
     keys = {"x": "PhysicalSizeX", "y": "PhysicalSizeY", "z": "PhysicalSizeZ", "time": "TimeIncrement"}
     return spaced(
         {
@@ -304,6 +312,7 @@ def pixels_geometry(pixels: ElementTree.Element) -> Geometry:
 
 
 def _geometry(tiff: Any, keyframe: Any) -> Geometry:
+    """Return the spacing that ImageJ's metadata and the resolution tags give."""
     stated = tiff.imagej_metadata or {}
     # Inches are what writers put when they know nothing: 72 dots to each.
     unit = stated.get("unit", "cm" if keyframe.resolutionunit == tifffile.RESUNIT.CENTIMETER else None)
