@@ -1,7 +1,10 @@
-"""What the tests of HDF5 and Zarr share."""
+"""What the tests of the formats share: making values, and reading an `Array` to compare it with them."""
+
+import pickle
 
 import numpy as np
 
+from streampca import formats
 from streampca.boxes import shape_of, whole
 from streampca.formats.base import allocate
 
@@ -14,13 +17,13 @@ def read(array, box=None):
 
 
 def values(shape, dtype="f4", seed=0):
-    """Compressible, and never the fill value 0 unless boolean."""
+    """Return random values that compress well, and are never the fill value 0 unless they are boolean."""
     numbers = np.random.default_rng(seed).integers(1, 100, shape)
     return numbers > 50 if dtype == "?" else numbers.astype(dtype)
 
 
 def random_layout(rng):
-    """A shape and a chunk; one in four has chunks large enough to be decoded in place, or read in part."""
+    """Return a shape and a chunk shape. One in four has chunks large enough to be decoded in place, or read in part."""
     if rng.random() < 0.25:
         return (int(rng.integers(300, 700)), 300), (256, int(rng.choice([300, 280])))
     shape = tuple(int(size) for size in rng.integers(1, 10, rng.integers(1, 4)))
@@ -33,7 +36,7 @@ def random_box(rng, shape):
 
 
 def assert_reads(array, expected, rng=None):
-    """Whole, and in random boxes, both as `allocate` lays them out and into a strided view."""
+    """Check that the array reads as `expected`: whole and in random boxes, both into a new array and a strided view."""
     rng = rng or np.random.default_rng(0)
     assert array.header.shape == expected.shape
     np.testing.assert_array_equal(read(array), expected)
@@ -50,3 +53,27 @@ def flip(path, offset):
         byte = file.read(1)[0]
         file.seek(offset)
         file.write(bytes([byte ^ 0xFF]))
+
+
+def opened(path, **options):
+    return formats.open_path(str(path), **options)
+
+
+def values_of(array):
+    """Read all the values through a pickled copy, as a worker would."""
+    return read(pickle.loads(pickle.dumps(array)))
+
+
+def assert_alike(first, second):
+    """Check that two arrays have the same values, type, axes, geometry and coordinates."""
+
+    def facts(array):
+        header = array.header
+        coordinates = [array.coordinate(axis) for axis in range(len(header.shape))]
+        labels = [found and (found.values.tolist(), found.attrs) for found in coordinates]
+        # Each program spells CIFTI's XML its own way.
+        geometry = {**header.geometry, "cifti": {**header.geometry.get("cifti", {}), "xml": None}}
+        return header.dtype, header.axes, header.time, geometry, labels
+
+    np.testing.assert_array_equal(values_of(first), values_of(second))
+    assert facts(first) == facts(second)

@@ -8,7 +8,6 @@ import numpy as np
 import tifffile
 
 from streampca import formats
-from streampca.boxes import whole
 
 PLANE = (6, 7)
 
@@ -17,16 +16,12 @@ def noise(*shape, dtype=np.int16, seed=0):
     return np.random.default_rng(seed).integers(100, 900, (*shape, *PLANE)).astype(dtype)
 
 
-def read(array):
-    return array.read(whole(array.header.shape), formats.allocate(array.header, array.header.shape))
-
-
-def opened(*patterns, **options):
+def open_all(*patterns, **options):
     return formats.open_paths(formats.expand(list(map(str, patterns))), **options)
 
 
 def big_scanimage(path, pages, descriptions, text, regions=None):
-    """A BigTIFF with the settings and the regions in a block of their own, as from release 2016 on."""
+    """Write a BigTIFF with the settings and the regions in a block of their own, as from release 2016 on."""
     text, regions = text.encode() + b"\0", json.dumps(regions or {}).encode() + b"\0"
     out = bytearray(struct.pack("<2sHHHQ4I", b"II", 43, 8, 0, 0, 117637889, 4, len(text), len(regions)))
     out, link = out + text + regions, 8
@@ -62,7 +57,7 @@ def scanimage(path, frames, settings, *, numbers=None, acquisition=1, regions=No
 
 
 def fast_z(slices=3, flyback=1, repeats=1, per_file="Inf"):
-    """The settings of two channels, as from release 2019 on."""
+    """Return the settings of a fast volume scan of two channels, as from release 2019 on."""
     return {
         "hChannels.channelSave": "[1;3]",
         "hFastZ.enable": "true",
@@ -125,5 +120,5 @@ def ome_set(folder, images, file_of, *, master=None, **options):
 
 
 def by_channel(_, t, z, c):
-    """As Bruker names them."""
+    """Name the file of each channel and time point, as Bruker does."""
     return f"m_Ch{c + 1}_{t + 1:06}.ome.tif"

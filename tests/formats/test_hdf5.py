@@ -1,3 +1,5 @@
+"""HDF5's layouts, filters, locks and damage."""
+
 import io
 import os
 import pickle

@@ -1,3 +1,5 @@
+"""Which array of an HDF5 file is chosen, and what its convention makes of it."""
+
 import pickle
 
 import h5py

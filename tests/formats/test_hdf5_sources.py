@@ -1,3 +1,5 @@
+"""Virtual and external datasets, whose values lie in other files."""
+
 import os
 
 import h5py

@@ -5,7 +5,7 @@ import os
 import nibabel as nib
 import numpy as np
 import pytest
-from described import assert_alike, opened, values_of
+from chunked import assert_alike, opened, values_of
 
 from streampca import formats
 from streampca.errors import DataError

@@ -7,7 +7,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
-from described import assert_alike, opened, values_of
+from chunked import assert_alike, opened, values_of
 
 from streampca import formats
 from streampca.boxes import shape_of, whole

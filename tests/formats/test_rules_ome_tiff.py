@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import tifffile
-from microscopes import PLANE, by_channel, noise, ome_set, opened, read
+from chunked import read
+from microscopes import PLANE, by_channel, noise, ome_set, open_all
 from oracle import variances
 
 import streampca
@@ -28,7 +29,7 @@ def test_one_file_or_all_give_the_image_once(tmp_path, file_of, options):
     ome_set(tmp_path, [IMAGE], file_of, **options)
     paths = sorted(tmp_path.iterdir())
     for given in ([paths[0]], [paths[-1]], paths, paths[::-1]):
-        (array,) = opened(*given)
+        (array,) = open_all(*given)
         header = array.header
         assert (header.axes, header.geometry["spacing"]) == (("time", "z", "c", "y", "x"), {"time": 2})
         assert sorted([header.location, *header.members]) == list(map(str, paths))
@@ -39,19 +40,19 @@ def test_one_file_or_all_give_the_image_once(tmp_path, file_of, options):
 @pytest.mark.parametrize("master", ["m.companion.ome", "m_Ch1_000001.ome.tif"])
 def test_binary_only_files_take_their_axes_from_the_file_that_they_name(tmp_path, master):
     ome_set(tmp_path, [IMAGE], by_channel, master=master)
-    (array,) = opened(last := tmp_path / "m_Ch2_000006.ome.tif")
+    (array,) = open_all(last := tmp_path / "m_Ch2_000006.ome.tif")
     np.testing.assert_array_equal(read(array), IMAGE)
     assert str(tmp_path / master) in streampca.open(last).files
     (tmp_path / master).unlink()
     with pytest.raises(DataError, match=f"{master}, which is missing.*--dataset pages"):
-        opened(last)
-    np.testing.assert_array_equal(read(opened(last, dataset="pages")[0]), IMAGE[5, :, 1])
+        open_all(last)
+    np.testing.assert_array_equal(read(open_all(last, dataset="pages")[0]), IMAGE[5, :, 1])
 
 
 def test_files_without_any_xml_belong_to_the_image_that_lists_them(tmp_path):
     ome_set(tmp_path, [IMAGE], lambda _, t, z, c: f"{c}.tif")
     tifffile.imwrite(tmp_path / "0.tif", IMAGE[:, :, 0].reshape(-1, *PLANE), metadata=None)
-    (array,) = opened(tmp_path / "*.tif")
+    (array,) = open_all(tmp_path / "*.tif")
     np.testing.assert_array_equal(read(array), IMAGE)
 
 
@@ -59,7 +60,7 @@ def test_the_xml_is_parsed_once_however_many_files_repeat_it(tmp_path, monkeypat
     ome_set(tmp_path, [IMAGE], by_channel)
     parse, texts = ElementTree.fromstring, []
     monkeypatch.setattr(ElementTree, "fromstring", lambda text: texts.append(text) or parse(text))
-    opened(tmp_path / "*.tif")
+    open_all(tmp_path / "*.tif")
     assert sum("<OME" in text for text in texts) == 1
 
 
@@ -77,11 +78,11 @@ def test_a_glob_may_choose_a_channel_or_some_time_points(tmp_path):
 def test_positions_are_datasets(tmp_path, file_of):
     ome_set(tmp_path, [IMAGE, OTHER], file_of)
     with pytest.raises(UsageError, match=r"0 \(6, 3, 2, 6, 7\) 'Pos0', 1 "):
-        opened(tmp_path / "*.tif")
+        open_all(tmp_path / "*.tif")
     for dataset in ("1", "Pos1"):
-        (array,) = opened(tmp_path / "*.tif", dataset=dataset)
+        (array,) = open_all(tmp_path / "*.tif", dataset=dataset)
         np.testing.assert_array_equal(read(array), OTHER)
-        np.testing.assert_array_equal(read(opened(array.header.location, dataset=array.header.dataset)[0]), OTHER)
+        np.testing.assert_array_equal(read(open_all(array.header.location, dataset=array.header.dataset)[0]), OTHER)
 
 
 @pytest.mark.parametrize("file_of", [by_channel, lambda *_: "a.ome.tif"])
@@ -99,9 +100,9 @@ def test_planes_that_were_never_written(tmp_path, file_of, is_absent):
 def test_a_renamed_file_without_a_uuid_of_its_own_keeps_its_axes(tmp_path):
     ome_set(tmp_path, [IMAGE], lambda _, t, z, c: t and "a.ome.tif")
     path = (tmp_path / "a.ome.tif").rename(tmp_path / "b.ome.tif")
-    np.testing.assert_array_equal(read(opened(path)[0])[1:], IMAGE[1:])
+    np.testing.assert_array_equal(read(open_all(path)[0])[1:], IMAGE[1:])
     tifffile.tiffcomment(path, tifffile.tiffcomment(path).replace(" UUID=", " Creator="))
-    np.testing.assert_array_equal(read(opened(path)[0])[1:], IMAGE[1:])
+    np.testing.assert_array_equal(read(open_all(path)[0])[1:], IMAGE[1:])
 
 
 @pytest.mark.parametrize("file_of", [split_inside_a_volume, lambda *_: "a.ome.tif"])
@@ -109,7 +110,7 @@ def test_time_points_that_micro_manager_lists_beyond_its_count_are_read(tmp_path
     ome_set(tmp_path, [IMAGE], file_of, extratags=[(51123, "s", 0, '{"Frame": 0}', False)])
     for path in tmp_path.iterdir():
         tifffile.tiffcomment(path, tifffile.tiffcomment(path).replace('SizeT="6"', 'SizeT="4"'))
-    np.testing.assert_array_equal(read(opened(tmp_path / "*.tif")[0]), IMAGE)
+    np.testing.assert_array_equal(read(open_all(tmp_path / "*.tif")[0]), IMAGE)
 
 
 def test_a_missing_file_is_named_unless_it_is_not_selected(tmp_path):
@@ -124,7 +125,7 @@ def test_a_file_of_another_image_under_a_listed_name_is_refused(tmp_path):
     ome_set(tmp_path, [IMAGE], by_channel)
     (tmp_path / "m_Ch2_000003.ome.tif").write_bytes((tmp_path / "m_Ch2_000004.ome.tif").read_bytes())
     with pytest.raises(DataError, match=r"000003\.ome\.tif: by its UUID"):
-        opened(tmp_path / "*.tif")
+        open_all(tmp_path / "*.tif")
 
 
 def test_axes_folded_into_time_are_not_time(tmp_path):
@@ -134,7 +135,7 @@ def test_axes_folded_into_time_are_not_time(tmp_path):
     master = tmp_path / "m.companion.ome"
     ending = f'<AnnotationRef ID="A:0"/></Image>{note}</StructuredAnnotations>'
     master.write_text(master.read_text().replace("</Image>", ending))
-    (array,) = opened(tmp_path / "*.tif")
+    (array,) = open_all(tmp_path / "*.tif")
     assert array.header.axes == ("time", None, "z", "c", "y", "x")
     np.testing.assert_array_equal(read(array), IMAGE.reshape(3, 2, *IMAGE.shape[1:]))
 
@@ -161,7 +162,7 @@ def test_micro_managers_own_index_serves_where_it_wrote_no_xml(tmp_path):
             return struct.pack("<10I", 54773648, 40, 0, 0, 99384722, 0, 2355492, 0, 3453623, len(own)) + rows
 
         micro_manager(tmp_path / name, [IMAGE[t, z, c] for c, z, t, _ in own], header)
-    (array,) = opened(tmp_path / "*.tif")
+    (array,) = open_all(tmp_path / "*.tif")
     np.testing.assert_array_equal(read(array), IMAGE)
 
 
@@ -174,7 +175,7 @@ def test_ndtiff_is_arranged_by_its_index(tmp_path):
             axes = json.dumps({"time": t, "z": z - 1, "channel": ["GFP", "DAPI"][c]}).encode()
             file.write(struct.pack("<I", len(axes)) + axes + struct.pack("<I", len(name)) + name)
             file.write(struct.pack("<IiiiiIii", at, *PLANE[::-1], 1, 0, 0, 0, 0))
-    (array,) = opened(tmp_path / "*.tif")
+    (array,) = open_all(tmp_path / "*.tif")
     np.testing.assert_array_equal(read(array), IMAGE)
 
 
@@ -182,7 +183,7 @@ def test_time_points_listed_beyond_size_t_are_read_from_one_file_too(tmp_path):
     ome_set(tmp_path, [image := noise(6, 1, 2)], lambda *_: "a.ome.tif")
     path = tmp_path / "a.ome.tif"
     path.write_bytes(path.read_bytes().replace(b'SizeT="6"', b'SizeT="4"'))
-    np.testing.assert_array_equal(read(opened(path)[0]), image[:, 0])
+    np.testing.assert_array_equal(read(open_all(path)[0]), image[:, 0])
 
 
 def test_a_note_says_when_some_files_gave_the_whole_image(tmp_path):

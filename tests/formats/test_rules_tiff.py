@@ -6,7 +6,8 @@ import pickle
 import numpy as np
 import pytest
 import tifffile
-from microscopes import PLANE, noise, opened, read
+from chunked import read
+from microscopes import PLANE, noise, open_all
 
 import streampca
 from streampca.errors import DataError, UsageError
@@ -16,7 +17,7 @@ MOVIE = noise(12, dtype=np.uint16)
 
 def written(path, values, dataset=None, **options):
     tifffile.imwrite(path, values, **{"photometric": "minisblack", "metadata": None} | options)
-    return pickle.loads(pickle.dumps(opened(path, dataset=dataset)[0]))
+    return pickle.loads(pickle.dumps(open_all(path, dataset=dataset)[0]))
 
 
 def imagej(path, values, text, **options):
@@ -130,7 +131,7 @@ def test_pages_with_different_scales_are_refused(tmp_path):
         for number, page in enumerate(MOVIE):
             tiff.write(page, metadata=None, extratags=gdal(scale=[number + 1]))
     with pytest.raises(DataError, match="pages differ in their no-data value, scale or offset"):
-        opened(tmp_path / "a.tif")
+        open_all(tmp_path / "a.tif")
 
 
 @pytest.mark.parametrize(("tags", "fill"), [([], 0), (gdal("7"), np.nan)])
@@ -187,8 +188,8 @@ def test_series_with_other_names_or_roles_are_not_joined(tmp_path, second):
     tifffile.imwrite(path := tmp_path / "a.tif", MOVIE)
     tifffile.imwrite(path, MOVIE[::-1], append=True, **second)
     with pytest.raises(UsageError, match="several series"):
-        opened(path)
-    np.testing.assert_array_equal(read(opened(path, dataset="1")[0]), MOVIE[::-1])
+        open_all(path)
+    np.testing.assert_array_equal(read(open_all(path, dataset="1")[0]), MOVIE[::-1])
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f4"])
@@ -196,7 +197,7 @@ def test_a_page_of_another_type_amid_the_rest_is_noticed(tmp_path, dtype):
     with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
         for number, page in enumerate(MOVIE):
             tiff.write(page.astype(dtype) if number == 4 else page, metadata=None)
-    np.testing.assert_array_equal(read(opened(tmp_path / "a.tif", dataset="0")[0]), np.delete(MOVIE, 4, 0))
+    np.testing.assert_array_equal(read(open_all(tmp_path / "a.tif", dataset="0")[0]), np.delete(MOVIE, 4, 0))
 
 
 @pytest.mark.parametrize("ome", [False, True])
@@ -204,8 +205,8 @@ def test_a_pyramid_is_its_full_resolution_and_its_levels_are_datasets(tmp_path, 
     with tifffile.TiffWriter(path := tmp_path / "a.tif", ome=ome) as tiff:
         tiff.write(MOVIE[..., :6], subifds=1, compression="zlib", metadata={"axes": "TYX"})
         tiff.write(MOVIE[:, ::2, :6:2], subfiletype=1, photometric="minisblack", metadata={"axes": "TYX"})
-    np.testing.assert_array_equal(read(opened(path)[0]), MOVIE[..., :6])
-    level = pickle.loads(pickle.dumps(opened(path, dataset="0/1")[0]))
+    np.testing.assert_array_equal(read(open_all(path)[0]), MOVIE[..., :6])
+    level = pickle.loads(pickle.dumps(open_all(path, dataset="0/1")[0]))
     np.testing.assert_array_equal(read(level), MOVIE[:, ::2, :6:2])
 
 
@@ -219,15 +220,15 @@ def test_plain_pages_with_other_names_or_roles_are_not_joined(tmp_path, roles, c
         for number, page in enumerate(MOVIE[: 2 * count]):
             tiff.write(page, metadata=None, **roles[number % 2])
     with pytest.raises(UsageError, match="several series"):
-        opened(path)
-    np.testing.assert_array_equal(read(opened(path, dataset="1")[0]), MOVIE[1 : 2 * count : 2])
+        open_all(path)
+    np.testing.assert_array_equal(read(open_all(path, dataset="1")[0]), MOVIE[1 : 2 * count : 2])
 
 
 def test_pages_that_each_have_a_name_of_their_own_are_a_movie(tmp_path):
     with tifffile.TiffWriter(path := tmp_path / "a.tif") as tiff:
         for number, page in enumerate(MOVIE):
             tiff.write(page, metadata=None, extratags=[(285, "s", 0, f"frame {number}", False)])
-    np.testing.assert_array_equal(read(opened(path)[0]), MOVIE)
+    np.testing.assert_array_equal(read(open_all(path)[0]), MOVIE)
 
 
 def test_the_stored_pages_include_those_that_imagej_does_not_list(tmp_path):
@@ -242,7 +243,7 @@ def test_stored_pages_of_two_kinds_are_refused(tmp_path, other):
     written(path := tmp_path / "a.tif", MOVIE)
     tifffile.imwrite(path, other, append=True, metadata=None)
     with pytest.raises(DataError, match="pages differ in shape or type"):
-        opened(path, dataset="pages")
+        open_all(path, dataset="pages")
 
 
 def test_a_palette_in_no_order_is_refused_unless_its_indices_are_the_data(tmp_path):
@@ -278,11 +279,11 @@ def test_gdals_masks_are_refused_if_they_hide_a_pixel(tmp_path, kind, layout):
         return MOVIE[0]
 
     values = write()
-    np.testing.assert_array_equal(read(opened(path, dataset="0")[0]), values, strict=True)
+    np.testing.assert_array_equal(read(open_all(path, dataset="0")[0]), values, strict=True)
     valid[-1, -1] = 0
     write()
     with pytest.raises(DataError, match=f"without data, marked by .*{kind.removeprefix('separate ')}.*gdalwarp"):
-        opened(path, dataset="0")
+        open_all(path, dataset="0")
 
 
 @pytest.mark.parametrize("element", ["<Scale>0.5</Scale>", "<Offset>-7</Offset>"])
