@@ -18,6 +18,7 @@ s3, web = servers.s3, servers.web
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 DATA = values((12, 6))
 LAYOUTS = {"plain": {}, "sharded": {"shards": (8, 6)}, "library": {"compressors": [GzipCodec(), GzipCodec()]}}
+LAYOUTS["sharded-library"] = LAYOUTS["sharded"] | LAYOUTS["library"]
 
 
 def write(folder, layout="plain", data=DATA):
@@ -63,6 +64,7 @@ def test_s3(s3, tmp_path):
     for layout, options in LAYOUTS.items():
         group.create_array(layout, data=holed, chunks=(4, 3), **options)
     url = s3.upload(tmp_path / "data.zarr")
+    s3.client.put_object(Bucket=s3.name, Key="data.zarr/")  # as the S3 console marks a folder
     arrays = list_arrays(url)
     assert [array.header.name for array in arrays] == [f"{url}:{layout}" for layout in sorted(LAYOUTS)]
     for array in arrays:
@@ -118,6 +120,15 @@ def test_lasting_faults_are_errors_that_hold_no_secret(web, tmp_path, layout, fa
     assert {(query, headers["Authorization"]) for _, query, headers in web.requests} == {
         ("signature=sesame", f"Basic {basic}")
     }
+
+
+def test_a_failure_within_a_shard_that_the_library_reads_holds_no_secret(web, tmp_path):
+    write(tmp_path, "sharded-library")
+    array = open_file(f"{web.url}/data.zarr?signature=sesame", None)
+    web.fault = lambda path, attempt: 401 if is_chunk(path) and attempt else None  # the index comes first
+    with pytest.raises(DataError, match=r"cannot be fetched: .*401") as caught:
+        read(array, np.s_[0:4, 0:3])
+    assert "sesame" not in everything_said(caught.value)
 
 
 def test_a_refusal_by_s3_holds_no_credential(web):

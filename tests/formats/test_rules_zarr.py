@@ -199,7 +199,7 @@ def test_an_unknown_field_is_refused_unless_it_may_be_ignored(path):
     edit(path / "zarr.json", offset={"must_understand": False})
     assert_reads(opened(path), DATA)
     edit(path / "zarr.json", offset={"by": [1, 0]})
-    with pytest.raises(DataError, match="extension 'offset'"):
+    with pytest.raises(DataError, match=r"extension.*'offset'.*Save it without"):
         opened(path)
 
 

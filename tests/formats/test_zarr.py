@@ -87,7 +87,7 @@ def test_nested_shards(path):
     assert_reads(open_file(path, None), DATA)
 
 
-def test_the_common_case_does_not_import_zarr(path):
+def test_the_common_case_imports_neither_h5py_nor_obstore(path):
     zarr.create_array(path, data=DATA, chunks=(2, 3), shards=(4, 6))
     script = f"""
 import sys
@@ -95,7 +95,7 @@ from streampca.formats import allocate
 from streampca.formats.zarr import reader as zarr
 array = zarr.open_file({path!r}, None)
 print(array.read((slice(0, 12), slice(0, 6)), allocate(array.header, (12, 6))).sum(), array.stored(0))
-print({{"zarr", "h5py", "obstore"}} & set(sys.modules))
+print({{"h5py", "obstore"}} & set(sys.modules))
 """
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert output.splitlines() == [f"{DATA.sum()} None", "set()"]
@@ -142,8 +142,10 @@ def test_a_truncated_shard(path, location, length):
         read(open_file(path, None))
 
 
-def test_a_chunk_or_a_store_that_is_gone_is_not_fill(path):
-    zarr.create_array(path, data=DATA, chunks=(4, 3))
+@pytest.mark.parametrize("shards", [None, (4, 6)])
+@pytest.mark.parametrize("compressors", [[ZstdCodec()], [GzipCodec(), GzipCodec()]], ids=["direct", "library"])
+def test_a_chunk_or_a_store_that_is_gone_is_not_fill(path, compressors, shards):
+    zarr.create_array(path, data=DATA, chunks=(4, 3), shards=shards, compressors=compressors)
     array = open_file(path, None)
     os.remove(f"{path}/c/1/0")
     os.symlink("not-fetched", f"{path}/c/1/0")
@@ -192,6 +194,8 @@ def test_a_mistyped_path_creates_nothing(path, tmp_path):
     [
         ({"shape": [12, -1]}, "not valid Zarr metadata"),
         ({"shape": [12]}, "not valid Zarr metadata"),
+        ({"chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [0, 6]}}}, "not valid Zarr metadata"),
+        ({"chunk_grid": {"name": "rectilinear", "configuration": {}}}, "rectilinear grid"),
         ({"codecs": []}, "not valid Zarr metadata"),
         ({"fill_value": "much"}, "not valid Zarr metadata"),
         ({"shape": [10**15, 10**15]}, "impossible shape"),
@@ -207,6 +211,30 @@ def test_metadata_that_is_refused(path, changes, cause):
     edit(path, **changes)
     with pytest.raises(DataError, match=cause):
         read(open_file(path, None))
+
+
+def test_names_may_be_bare_or_objects(path):
+    zarr.create_array(path, data=DATA.astype("u1"), chunks=(4, 3), compressors=[Crc32cCodec()])
+    edit(path, data_type={"name": "uint8"}, chunk_key_encoding="default", codecs=["bytes", "crc32c"])
+    assert_reads(open_file(path, None), DATA.astype("u1"))
+
+
+def test_version_2_metadata_as_other_writers_leave_it(path):
+    zarr.create_array(path, data=DATA.astype("u1"), chunks=(4, 3), zarr_format=2, compressors=numcodecs.Zlib())
+    edit(path, ".zarray", dtype="<u1", filters=[], dimension_separator=None, compressor={"id": "zlib", "extra": 1})
+    assert_reads(open_file(path, None), DATA.astype("u1"))
+
+
+def test_an_array_that_cannot_be_decoded_does_not_hide_the_others(path):
+    group = zarr.create_group(path)
+    for name in "abc":
+        group.create_array(name, data=DATA)
+    edit(f"{path}/a", codecs=["novel"])
+    edit(f"{path}/b", data_type="bfloat16")
+    undecodable, plain = list_arrays(path)
+    assert_reads(plain, DATA)
+    with pytest.raises(DataError, match=r"data\.zarr:a cannot be decoded.*novel"):
+        read(undecodable)
 
 
 def test_half_written_metadata(path):

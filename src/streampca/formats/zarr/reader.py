@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
+from zarr.abc.store import Store as LibraryStore
+from zarr.storage import LocalStore
 
 from streampca.boxes import whole
 from streampca.errors import DataError, InputNotFoundError, StreamPCAError, UsageError
@@ -16,48 +17,44 @@ from streampca.formats import conventions
 from streampca.formats.base import Array, allocate
 from streampca.formats.chunked.chunks import damaged
 from streampca.formats.conventions.tree import REAL, Tree, Variable, sparse_variable
-from streampca.formats.urls import Remote, is_url, public
+from streampca.formats.urls import is_url, public
 from streampca.formats.zarr import nczarr
-from streampca.formats.zarr.array import ZarrArray, ask_library, open_in_library
+from streampca.formats.zarr.array import LibraryArray, ZarrArray
 from streampca.formats.zarr.metadata import MALFORMED, Node, consolidated_paths, read_node
-from streampca.formats.zarr.stores import Folder, RejectedError, Store
+from streampca.formats.zarr.stores import FolderStore, RejectedError, Store, UrlStore
 
 _MOST_LINKS = 16
+"""How many links in a row are followed, so that a loop of them ends."""
 
 
 def open_file(path: str, dataset: str | None) -> Array:
-    """The array `dataset`, or the only plausible one in that group or in the store. `path` may be a URL."""
+    """Open the array `dataset`, or the only plausible one in that group or in the store. `path` may be a URL."""
     tree = _tree_at(path)
     return conventions.open_array(tree, posixpath.join(tree.base, (dataset or "").strip("/")).rstrip("/"))
 
 
 def list_arrays(path: str) -> list[Array]:
-    """Every array of real numbers in the store."""
+    """Open every array of real numbers in the store."""
     tree = _tree_at(path)
     return conventions.list_arrays(tree, tree.base)
 
 
 def wrap(dataset: Any) -> Array:
-    """A `zarr.Array`, or the only plausible array of a `zarr.Group` or a store."""
-    from zarr.abc.store import Store as LibraryStore
-    from zarr.storage import LocalStore
-
-    from streampca.formats.zarr.live import LiveStore
-
+    """Open a `zarr.Array`, or the only plausible array of a `zarr.Group` or a store."""
     if isinstance(dataset, LibraryStore):
         store, path = dataset, ""
     elif hasattr(dataset, "store") and hasattr(dataset, "path"):
         store, path = dataset.store, dataset.path
     else:
         raise DataError(f"a Zarr {type(dataset).__name__} is not an array: give a zarr.Array or a zarr.Group")
-    ours = Folder(str(store.root), str(store.root)) if type(store) is LocalStore else LiveStore(store)
-    tree = _ZarrTree(*_from_the_top(ours))
+    ours = FolderStore(str(store.root), str(store.root)) if type(store) is LocalStore else Store(store)
+    tree = _ZarrTree(*_outermost_group(ours))
     return conventions.open_array(tree, posixpath.join(tree.base, path).rstrip("/"))
 
 
 def _tree_at(path: str) -> "_ZarrTree":
     if is_url(path):
-        tree = _ZarrTree(*_from_the_top(Remote(path)))
+        tree = _ZarrTree(*_outermost_group(UrlStore(path)))
         if tree.node(tree.base) is None:
             raise tree.store.forbidden or InputNotFoundError(
                 f"{tree.name}: there is no Zarr array or group at this address. Check the URL. "
@@ -66,14 +63,14 @@ def _tree_at(path: str) -> "_ZarrTree":
         return tree
     if not os.path.exists(path):
         raise InputNotFoundError(f"{path} does not exist. Check the path")
-    tree = _ZarrTree(*_from_the_top(Folder(path, path)))
+    tree = _ZarrTree(*_outermost_group(FolderStore(path, path)))
     if not os.path.isdir(path) or (tree.node(tree.base) is None and not tree.variables(tree.base)):
         raise DataError(f"{path} is not a Zarr store: it has no zarr.json, .zarray or .zgroup. Check the path")
     return tree
 
 
-def _from_the_top(store: Store) -> tuple[Store, str]:
-    """The outermost group around `store`, and the path from there: the groups above give axes, labels and scaling."""
+def _outermost_group(store: Store) -> tuple[Store, str]:
+    """Return the outermost group around `store` and the path from there, since groups give axes, labels and scaling."""
     path = ""
     while (parent := store.parent()) and _is_group(parent[0]):
         store, path = parent[0], posixpath.join(parent[1], path).rstrip("/")
@@ -81,7 +78,7 @@ def _from_the_top(store: Store) -> tuple[Store, str]:
 
 
 def _is_group(store: Store) -> bool:
-    """What lies outside a store may be closed to us, or be a web page that is served for any address."""
+    """Whether a group is at the root. What lies outside a store may be closed to us, or be any web page."""
     for name in ("zarr.json", ".zgroup"):
         with suppress(RejectedError):
             if (text := store.read(name)) is not None and (store.seekable or b'"zarr_format"' in text):
@@ -90,22 +87,25 @@ def _is_group(store: Store) -> bool:
 
 
 class _ZarrTree(Tree):
+    """The groups and arrays of a Zarr store, as the conventions see them."""
+
     def __init__(self, store: Store, base: str = "") -> None:
         self.name, self.store, self.base = store.name, store, base
         self._nodes: dict[str, Node | None] = {}
 
     def node(self, path: str, hops: int = 0) -> Node | None:
+        """Return the group or array at `path`, or what a link there leads to. `hops` counts the links so far."""
         if path not in self._nodes:
             self._nodes[path] = read_node(self.store, path)
-        return self._nodes[path] or self._follow(path, hops)
+        return self._nodes[path] or self._follow_link(path, hops)
 
     def _links(self, group: str) -> dict[str, Mapping[str, Any]]:
-        """By name, the links that NWB's writer keeps in a group's attributes, since Zarr has none."""
+        """Return a group's links by name. Zarr has no links, so NWB's writer keeps them in the attributes."""
         attrs = node.attrs if (node := self.node(group)) else {}
         links = attrs.get("_LINKS") or attrs.get("zarr_link")
         return {str(link.get("name")): link for link in links if isinstance(link, dict)} if type(links) is list else {}
 
-    def _follow(self, path: str, hops: int) -> Node | None:
+    def _follow_link(self, path: str, hops: int) -> Node | None:
         group, name = posixpath.split(path)
         if not path or hops > _MOST_LINKS or not (link := self._links(group).get(name)):
             return None
@@ -113,7 +113,7 @@ class _ZarrTree(Tree):
         root, attrs = next((found for found in groups if found[1].get("neurodata_type") == "NWBFile"), ("", {}))
         if link.get("source") in (".", None) or link.get("source_object_id", "") == attrs.get("object_id"):
             return self.node(posixpath.join(root, str(link.get("path")).strip("/")), hops + 1)
-        if name != "data":  # which only describes the values
+        if name != "data":  # any other link only describes the values, and can be done without
             return None
         raise DataError(
             f"{self.describe(path)} is a link to {link.get('path')} in another store, {public(str(link['source']))}. "
@@ -134,11 +134,12 @@ class _ZarrTree(Tree):
             return Variable(path, node.shape, node.kind, node.cf_attrs())
 
     def variables(self, group: str) -> list[Variable]:
-        """Links count only in the group that was asked for: elsewhere they would list their targets twice."""
+        """List the arrays below `group`. Only its own links count: others would list their targets twice."""
         linked = "data" in self._links(group) and self.variable(posixpath.join(group, "data"))
         return [linked, *self._walk(group)] if linked else self._walk(group)
 
     def _walk(self, group: str, depth: int = 0) -> list[Variable]:
+        """List the arrays below `group`. `depth` counts the folders in a row that had no metadata."""
         names = self.store.folders(group)
         if names is None:
             return self._consolidated(group)
@@ -150,11 +151,12 @@ class _ZarrTree(Tree):
                 found.append(variable)
             elif self.node(path):
                 found += self._walk(path)
-            elif depth < 2:  # not far into what may be any folder at all
+            elif depth < 2:  # a folder with no metadata may be a group, but may also be any large tree of files
                 found += self._walk(path, depth + 1)
         return found
 
     def _consolidated(self, group: str) -> list[Variable]:
+        """List the arrays below `group` from the nearest consolidated metadata, where the store cannot be listed."""
         for top in _upwards(group):
             if node := self.node(top):
                 with self._parsing(node):
@@ -196,7 +198,7 @@ class _ZarrTree(Tree):
     def loader(self, variable: Variable) -> Callable[[], NDArray[Any]]:
         if variable.kind == REAL and variable.shape:
             return functools.partial(_load_numbers, self.raw(variable))
-        return functools.partial(_load_other, self.store, self._array(variable), self.describe(variable.path))
+        return LibraryArray(self.store, self._array(variable), self.describe(variable.path)).read_all
 
     def _array(self, variable: Variable) -> Node:
         node = self.node(variable.path)
@@ -205,6 +207,7 @@ class _ZarrTree(Tree):
 
     @contextmanager
     def _parsing(self, node: Node) -> Iterator[None]:
+        """Report what goes wrong in the block as damage to the metadata of `node`."""
         try:
             yield
         except StreamPCAError:
@@ -214,25 +217,16 @@ class _ZarrTree(Tree):
 
 
 def _upwards(path: str) -> Iterator[str]:
-    """`path`, and each group above it."""
+    """Yield `path`, and then each group above it."""
     yield path
     while path:
         yield (path := posixpath.dirname(path))
 
 
 def _is_key(name: str) -> bool:
+    """Whether the name of a dimension could also be that of an array beside it."""
     return "/" not in name and name.strip(".") != "" and name.isprintable()
 
 
 def _load_numbers(array: Array) -> NDArray[Any]:
     return array.read(whole(array.header.shape), allocate(array.header, array.header.shape))
-
-
-def _load_other(store: Store, node: Node, name: str) -> NDArray[Any]:
-    library_array = open_in_library(store, node, name)
-    try:
-        return np.asarray(ask_library(store, node.key, library_array, ...))
-    except StreamPCAError:
-        raise
-    except Exception as error:  # each codec has exceptions of its own
-        raise damaged(name, "a chunk", error) from error
