@@ -1,4 +1,4 @@
-"""Boxes of an array that is stored as a regular grid of chunks, whichever format holds them."""
+"""Reading boxes of an array that is stored as a regular grid of chunks, whichever format holds them."""
 
 import functools
 import itertools
@@ -26,13 +26,14 @@ Position = tuple[int, ...]
 Extent = tuple[int, int, int]
 """Bytes not yet read: an open descriptor, an offset and a size."""
 Chunk = tuple[Position, Extent | Bytes | None, Codecs]
-"""A chunk as it is stored; None if it is not."""
+"""A chunk's position, its stored bytes (None if it is absent) and the codecs that decode them."""
 
 PLAIN = Codecs()
+"""No compression, shuffle or checksum."""
 BATCH = 1024
 """How many chunks are kept track of at once, so that memory does not grow with the box."""
-_SMALL_BYTES = 64 << 10  # cheaper to read whole, into a new object, than to be clever about
-_LARGE_BYTES = 4 << 20
+_SMALL_BYTES = 64 << 10  # up to this size, reading a chunk whole and copying it is the fastest way
+_LARGE_BYTES = 4 << 20  # from this size, an uncompressed chunk is read in parts, like an array with no chunks
 _LIBRARY_TILE_BYTES = 4 << 20
 _LIBRARY_TILE_CHUNKS = 256  # the libraries keep kilobytes for each chunk of a request
 _BOOKKEEPING_BYTES = 1 << 20
@@ -45,8 +46,9 @@ class Layout:
     shape: Shape
     chunk: Shape
     dtype: np.dtype[Any]
-    """As stored."""
+    """The type as it is stored, with its byte order."""
     fill: Any
+    """The value that an absent chunk reads as."""
     order: Shape
     """The axes within a chunk, slowest first."""
     codecs: Codecs | None
@@ -54,10 +56,12 @@ class Layout:
 
     @functools.cached_property
     def grid(self) -> Shape:
+        """How many chunks there are along each axis."""
         return tuple(-(-size // step) for size, step in zip(self.shape, self.chunk, strict=True))
 
     @functools.cached_property
     def stored_chunk(self) -> Shape:
+        """A chunk's shape with its axes in the stored order."""
         return tuple(self.chunk[axis] for axis in self.order)
 
     @functools.cached_property
@@ -65,18 +69,22 @@ class Layout:
         return math.prod(self.chunk) * self.dtype.itemsize
 
     def ranges(self, box: Box) -> list[range]:
-        """The positions of the chunks that `box` touches, along each axis."""
+        """Return the positions of the chunks that `box` touches, along each axis."""
         return [range(p.start // step, -(-p.stop // step)) for p, step in zip(box, self.chunk, strict=True)]
 
     def library_tile(self) -> Shape:
-        """The most that a library is asked for at once."""
+        """Return the shape of the largest box that h5py or zarr-python is asked for at once."""
         elements = _LIBRARY_TILE_BYTES // self.dtype.itemsize
         if math.prod(self.chunk) > 1:
             elements = min(elements, _LIBRARY_TILE_CHUNKS * math.prod(self.chunk))
         return grow(self.chunk, self.shape, self.order, elements)
 
     def header(self, name: str, *, seekable: bool = True, **known: Any) -> Header:
-        """The header of an array so stored. `seekable` says that chunks come as extents, to be read in part."""
+        """Make the header of an array with this layout, with the time and the memory that reading it takes.
+
+        `seekable` says that chunks are in local files, so that part of an uncompressed one can be read. `known` are
+        further fields of the header.
+        """
         if math.prod(self.shape) >= 1 << 62:
             raise DataError(f"{name}: its header claims the impossible shape {self.shape}; restore it from a copy")
         unit = tuple(max(1, min(step, size)) for step, size in zip(self.chunk, self.shape, strict=True))
@@ -106,13 +114,13 @@ class Layout:
 
 
 def product(ranges: Sequence[range]) -> Iterator[Position]:
-    """As `itertools.product`, but in another order, and without first making a list of each range."""
+    """Yield every position in `ranges`, as `itertools.product` does, but in batches so that memory stays flat."""
     pieces = [[whole[start : start + BATCH] for start in range(0, len(whole), BATCH)] for whole in ranges]
     return itertools.chain.from_iterable(itertools.starmap(itertools.product, itertools.product(*pieces)))
 
 
 def load(stored: Extent | Bytes) -> Bytes:
-    """The bytes themselves, valid until this thread loads again."""
+    """Return the bytes of `stored`, reading them if it is an extent. They are valid until this thread's next call."""
     if type(stored) is not tuple:
         return stored
     descriptor, offset, size = stored
@@ -170,12 +178,16 @@ def _read_large(
 
 
 def _as_chunk(layout: Layout, dtype: np.dtype[Any], decoded: Bytes) -> NDArray[Any]:
+    """View decoded bytes as one chunk, with its axes in the array's order."""
     axes = [layout.order.index(axis) for axis in range(len(layout.order))]
     return np.ndarray(layout.stored_chunk, dtype, decoded).transpose(axes)
 
 
 class _Cuts(dict[int, slice]):
-    """Along one axis, what a box shares with the chunk at each position, counted from the box or from the chunk."""
+    """A cache of the slice that a box shares with the chunk at each position along one axis.
+
+    The slices count from the box's start, or from the chunk's if `in_chunk`.
+    """
 
     def __init__(self, part: slice, step: int, in_chunk: bool = False) -> None:
         self.part, self.step, self.in_chunk = part, step, in_chunk
@@ -211,4 +223,5 @@ def damaged(name: str, place: str, cause: object) -> DataError:
 
 
 def as_positions(flat_positions: Sequence[int], layout: Layout) -> NDArray[np.int64]:
+    """Turn positions that were listed one after another into an array of shape (count, axes)."""
     return np.asarray(flat_positions, np.int64).reshape(-1, len(layout.shape))

@@ -28,7 +28,7 @@ Bytes = Any
 DAMAGE = (ValueError, RuntimeError, EOFError, struct.error, zlib.error, gzip.BadGzipFile, deflate.DeflateError)
 """What decoding raises when the bytes are not what they should be."""
 
-_KEPT_BYTES = 32 << 20
+_KEPT_BYTES = 32 << 20  # a larger scratch buffer is not kept for reuse
 _TINY_BYTES = 512  # below this, setting up libdeflate costs more than its speed saves
 _SNAPPY, _COPIED = 2, 2  # in Blosc's flags: the compressor's number, and the bit for a chunk that did not compress
 _buffers = threading.local()
@@ -36,7 +36,7 @@ _snappy_lock = threading.Lock()
 
 
 def scratch(purpose: str, size: int) -> NDArray[np.uint8]:
-    """This thread's buffer for `purpose`: fresh pages would cost as much as decoding into them."""
+    """Return this thread's reusable buffer for `purpose`: fresh pages would cost as much as decoding into them."""
     buffer: NDArray[np.uint8] | None = getattr(_buffers, purpose, None)
     if buffer is None or len(buffer) < size:
         buffer = np.empty(size, np.uint8)
@@ -47,7 +47,7 @@ def scratch(purpose: str, size: int) -> NDArray[np.uint8]:
 
 @dataclass(frozen=True)
 class Codecs:
-    """A byte shuffle, then a compressor, then a checksum, each optional."""
+    """The codecs that a chunk was stored with: a byte shuffle, then a compressor, then a checksum, each optional."""
 
     shuffle: int = 1
     """The size of the elements whose bytes were shuffled; 1 changes nothing."""
@@ -56,7 +56,7 @@ class Codecs:
 
     @classmethod
     def parse(cls, names: Sequence[str], itemsize: int) -> "Codecs | None":
-        """The chain that applied `names` in that order, or None if it is one that only its library can decode."""
+        """Make the chain that applied `names` in that order. None if only the format's library can decode it."""
         rest = list(names)
         checksum = rest.pop() if rest and rest[-1] in _CHECKSUMS else None
         compressor = rest.pop() if rest and rest[-1] in _COMPRESSORS else None
@@ -64,7 +64,7 @@ class Codecs:
 
     @property
     def cost(self) -> float:
-        """Roughly the seconds for a decoded byte, reading included."""
+        """Roughly the seconds that reading and decoding take for each decoded byte."""
         expanding = costs.DECOMPRESS[self.compressor] if self.compressor else 0.0
         return costs.READ + expanding + costs.CONVERT * (self.shuffle > 1) + costs.CONVERT * bool(self.checksum)
 
@@ -76,7 +76,10 @@ class Codecs:
         return own + (self.shuffle > 1)
 
     def decode(self, data: Bytes, target: NDArray[np.uint8]) -> Bytes:
-        """As many decoded bytes as `target` has: in `target`, unless that would take one more copy."""
+        """Decode `data`, which must give as many bytes as `target` has.
+
+        The result is `target`, or another buffer where putting it there would take one more copy.
+        """
         if self.checksum:
             data = _CHECKSUMS[self.checksum](memoryview(data))
         if self.compressor:
@@ -120,7 +123,7 @@ def _zstd(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
 
 
 def _zstd_size(data: Bytes) -> int | None:
-    """The Frame_Content_Size of the first frame (RFC 8878, 3.1.1.1)."""
+    """Return the decoded size that the first frame states (RFC 8878, 3.1.1.1), or None if it states none."""
     magic, flags = struct.unpack_from("<IB", data)
     if magic >> 4 == 0x184D2A5:  # a skippable frame, as parallel compressors put first
         return None
@@ -152,7 +155,7 @@ def use_complete_blosc() -> bool:
 
 
 def _blosc_snappy(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
-    """numcodecs is built without snappy, and hdf5plugin with it: so this becomes the one chunk of a file in memory."""
+    """Decode with hdf5plugin, as the one chunk of an HDF5 file in memory, since numcodecs is built without snappy."""
     import h5py
 
     try:
@@ -180,7 +183,7 @@ def _lz4(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
 
 
 def _hdf5_lz4(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
-    """The framing of HDF5's filter 32004: total size, block size, then each block after its length."""
+    """Decode HDF5's filter 32004, which stores the total size, the block size, then each block after its length."""
     total, step = struct.unpack_from(">QI", data)
     check_size(total, len(target))
     data = memoryview(data)[12:]
@@ -196,7 +199,7 @@ def _hdf5_lz4(data: Bytes, target: NDArray[np.uint8]) -> Bytes:
 
 
 def _unshuffle(data: Bytes, target: NDArray[np.uint8], itemsize: int) -> Bytes:
-    """Plane by plane: up to twice as fast as numcodecs' Shuffle, and without the GIL."""
+    """Undo a byte shuffle one plane at a time: up to twice as fast as numcodecs' Shuffle, and without the GIL."""
     planes = np.frombuffer(data, np.uint8).reshape(itemsize, -1)
     target.view(f"<u{itemsize}")[:] = planes[0]  # widening is vectorised; a strided copy is not
     for byte in range(1, itemsize):

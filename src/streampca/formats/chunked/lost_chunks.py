@@ -20,17 +20,21 @@ from streampca.formats.base import Array, allocate
 from streampca.formats.chunked.chunks import Position
 from streampca.formats.chunked.stored_chunks import Indices, StoredChunks
 
-_NEAREST = 2  # stored chunks on each side of a gap
-# Fill values come and go if, of so many pairs of chunks at one place, this share differs this much in how full it is.
+_NEAREST = 2  # how many stored chunks are looked at on each side of a gap
+# Fill values come and go if, of _PAIRS pairs of chunks that share a place, more than _SHARE_OF_PAIRS differ by more
+# than _CHANGE in their fraction of fill values.
 _PAIRS, _SHARE_OF_PAIRS, _CHANGE = 48, 0.1, 0.25
-_STEADY, _HARDLY_ANY = 8, 0.05  # so many chunks in a row, with so few fill values, are a dense stretch of time
-_SAMPLE_BYTES = 1 << 20
+# A stretch of time is dense if it has _STEADY chunks in a row, with a fraction of fill values below _HARDLY_ANY.
+_STEADY, _HARDLY_ANY = 8, 0.05
+_SAMPLE_BYTES = 1 << 20  # about how much of one chunk is looked at
 # The look at a sparse array is bounded by the header's estimate of its cost, not by a clock, so that runs repeat.
 _LOOK_SECONDS, _FEWEST_GAPS = 0.25, 4
 
 
 @dataclass(frozen=True)
 class Written:
+    """The times at which an array holds data, and the first chunk that it has lost, if any."""
+
     times: Indices
     """The positions along time, rising, that are selected, have chunks, and have lost none of the selected ones."""
     lost: Box | None
@@ -44,31 +48,31 @@ def find_written(
     selected: Sequence[range],
     is_needed: Callable[[Box], bool] = lambda box: True,
 ) -> Written:
-    """When the `selected` indices, one range an axis, of an array with the `stored` chunks hold data.
+    """Find the times at which the `selected` indices, one range for each axis, hold data.
 
-    Only a chunk whose box `is_needed` counts as lost.
+    `time` is the time axis. Only a chunk whose box `is_needed` counts as lost.
     """
     times = np.unique(stored.positions[:, time])
     times = times[stored.touched(time, times, selected[time])]
     if stored.absence:
-        return _wholly_stored(stored, time, selected, times, is_needed)
+        return _find_written_strictly(stored, time, selected, times, is_needed)
     is_written, lost = np.ones(len(times), bool), list[Position]()
-    judge = _Judge(array, stored, time)
+    judge = _GapJudge(array, stored, time)
     gaps = (gap for gap in _gaps(stored, time, selected, times) if is_needed(stored.box(gap.absent)))
     for count, gap in enumerate(gaps):
         # Once a chunk is lost every gap is judged, since all the time points that lack one must be found.
         if not lost and count >= _FEWEST_GAPS and judge.seconds > _LOOK_SECONDS:
             break
-        if is_written[gap.times].any() and not judge.is_innocent(gap):
+        if is_written[gap.times].any() and not judge.is_blank(gap):
             is_written[gap.times] = False
             lost.append(gap.absent)
     return Written(times[is_written], stored.box(min(lost, key=lambda position: position[time])) if lost else None)
 
 
-def _wholly_stored(
+def _find_written_strictly(
     stored: StoredChunks, time: int, selected: Sequence[range], times: Indices, is_needed: Callable[[Box], bool]
 ) -> Written:
-    """Where every absent chunk is lost: those of the `times` that lack none that is selected and needed."""
+    """Do what `find_written` does for a format that never leaves out a blank chunk, so that any absent one is lost."""
     is_lost = np.ones(stored.grid, bool)
     is_lost[tuple(stored.positions.T)] = False
     for axis, (count, part) in enumerate(zip(stored.grid, selected, strict=True)):
@@ -86,10 +90,12 @@ def _wholly_stored(
 
 @dataclass(frozen=True)
 class _Gap:
+    """A stretch of time in which one place has no chunks."""
+
     absent: Position
-    """Its first selected chunk."""
+    """The position of the first selected chunk that is absent."""
     times: slice
-    """Which of the selected times that have chunks it spans."""
+    """The part of `find_written`'s times that it spans."""
     present: Indices
     """The positions along time at which its place has chunks, rising."""
     around: int
@@ -99,7 +105,7 @@ class _Gap:
 
 
 def _gaps(stored: StoredChunks, time: int, selected: Sequence[range], times: Indices) -> Iterator[_Gap]:
-    """The selected gaps that span any of `times`; first those amid the most stored chunks, which are least expected."""
+    """Yield the selected gaps that span any of `times`: first those amid the most stored chunks, as most suspect."""
     # Chunks at times that are not selected still show what a place is like.
     positions = stored.among([*selected[:time], range(stored.shape[time]), *selected[time + 1 :]])
     if not len(positions):
@@ -130,21 +136,21 @@ def _gaps(stored: StoredChunks, time: int, selected: Sequence[range], times: Ind
 
 
 def _by_place(positions: Indices, time: int) -> tuple[Indices, NDArray[np.bool_]]:
-    """`positions` sorted by place and then by time, and which of them is the first of its place."""
+    """Sort `positions` by place and then by time, and mark the first of each place."""
     others = [axis for axis in range(positions.shape[1]) if axis != time]
     positions = positions[np.lexsort(positions.T[[time, *others]])]
     return positions, np.asarray(np.diff(positions[:, others], axis=0, prepend=-1).any(axis=1))
 
 
-class _Judge:
-    """Reads the chunks around gaps, and keeps count of what that costs."""
+class _GapJudge:
+    """Decides whether gaps are blank or lost by reading the chunks around them, and adds up the cost in `seconds`."""
 
     def __init__(self, array: Array, stored: StoredChunks, time: int) -> None:
         self._array, self._stored, self._time = array, stored, time
         self._fill = 0.0
         self.seconds = 0.0
 
-    def is_innocent(self, gap: _Gap) -> bool:
+    def is_blank(self, gap: _Gap) -> bool:
         """Whether `gap` looks like chunks that were left out because they held only the fill value."""
         # Read, not taken from the header: a scaling may differ between channels, and a fill between a stack's files.
         corner = tuple(slice(part.start, part.start + 1) for part in self._stored.box(gap.absent))
@@ -159,13 +165,16 @@ class _Judge:
             return False
         # Of the many gaps in thresholded data, some lie between full chunks, inside a blob that is larger than a chunk.
         beside = {_moved(at, axis, at[axis] + step) for at in nearest for axis in range(len(at)) for step in (-1, 0, 1)}
-        return self._fill_moves or self._share_of_fill(filter(self._stored.__contains__, beside), gap.absent) > 0.5
+        return (
+            self._fill_comes_and_goes
+            or self._share_of_fill(filter(self._stored.__contains__, beside), gap.absent) > 0.5
+        )
 
     @functools.cached_property
-    def _fill_moves(self) -> bool:
+    def _fill_comes_and_goes(self) -> bool:
         """Whether fill values come and go in the stored chunks too. In dense data, masked or not, they do not."""
         stored, time = self._stored, self._time
-        # Not into the last chunks, in which a writer may have stopped halfway.
+        # The last chunks are left out, since a writer may have stopped halfway through them.
         early = stored.positions[stored.positions[:, time] + 1 < stored.positions[:, time].max()]
         early, opens_place = _by_place(early, time)
         place_of, rng = opens_place.cumsum() - 1, np.random.default_rng(0)
@@ -176,7 +185,10 @@ class _Judge:
         return sum(changes) > max(1, _SHARE_OF_PAIRS * len(changes))
 
     def _share_of_fill(self, chunks: Iterable[Position], towards: Position) -> float:
-        """Among the values of `chunks`. Of a large chunk, only the time points nearest to `towards` are looked at."""
+        """Return the fraction of the values in `chunks` that are the fill value.
+
+        Of a large chunk, only the time points nearest to `towards` are looked at.
+        """
         time, fill, filled, total = self._time, self._fill, 0, 0
         for position in chunks:
             box = self._stored.box(position)
@@ -196,4 +208,5 @@ class _Judge:
 
 
 def _moved(position: Sequence[int], axis: int, to: int) -> Position:
+    """Return `position` with its coordinate along `axis` set to `to`."""
     return (*position[:axis], to, *position[axis + 1 :])

@@ -1,4 +1,4 @@
-"""Which chunks of an array exist, where some do not. Its size follows from those that do, never from the shape."""
+"""Which chunks of an array exist. The memory for this grows with their number, never with the array's shape."""
 
 import functools
 import math
@@ -15,25 +15,27 @@ Indices = NDArray[np.int64]
 
 @dataclass(frozen=True, eq=False)
 class StoredChunks:
+    """The chunks that exist in an array that lacks some."""
+
     shape: Shape
-    """Of the array."""
+    """The shape of the whole array."""
     cuts: tuple[int | Indices, ...]
     """For each axis the size of a chunk or, if they differ, where each starts and where the last ends."""
     positions: Indices
     """(count, axes): the places in the grid of the chunks that exist, each once, in any order."""
     absence: str | None = None
-    """Where no chunk is ever left out for holding only the fill value: why one is absent, in words that follow it."""
+    """Why a chunk is absent, as the end of an error message. Set only if the format never leaves out a blank chunk."""
 
     @classmethod
     def regular(cls, shape: Shape, chunk: Shape, positions: Indices) -> "StoredChunks | None":
-        """Of a grid of equal chunks. None if all are stored."""
+        """Describe the `positions` in a grid of equal chunks. None if no chunk is absent."""
         grid = [-(-size // step) for size, step in zip(shape, chunk, strict=True)]
         inside = (positions < grid).all(axis=1)  # a writer may be ahead of the header that we read
         return None if inside.sum() == math.prod(grid) else cls(shape, chunk, positions[inside])
 
     @classmethod
     def covering(cls, shape: Shape, starts: Indices, stops: Indices) -> "StoredChunks | None":
-        """Of boxes of any size with the corners `starts` and `stops`, (count, axes). None if they cover the array."""
+        """Describe stored boxes by their corners, each of shape (count, axes). None if they fill the array."""
         cuts = tuple(np.unique(np.r_[0, size, starts[:, a], stops[:, a]]) for a, size in enumerate(shape))
         positions = np.empty((len(starts), 0), np.int64)
         boxes = np.arange(len(starts))
@@ -52,7 +54,7 @@ class StoredChunks:
 
     @functools.cached_property
     def numbers(self) -> Indices:
-        """The stored chunks' places in the grid in C order, rising."""
+        """The stored chunks' indices in the flattened grid (C order), sorted."""
         return np.unique(np.ravel_multi_index(tuple(self.positions.T), self.grid))
 
     def _distinct(self) -> Indices:
@@ -65,37 +67,38 @@ class StoredChunks:
         return number in self.numbers[self.numbers.searchsorted(number) :][:1]
 
     def position_of(self, axis: int, index: int) -> int:
-        """The position along `axis` of the chunks that hold `index`."""
+        """Return the position along `axis` of the chunks that hold `index`."""
         cut = self.cuts[axis]
         return index // cut if isinstance(cut, int) else int(cut.searchsorted(index, "right")) - 1
 
     def start(self, axis: int, positions: Indices) -> Indices:
-        """The index at which the chunks at `positions` along `axis` start; one past the last gives the length."""
+        """Return where the chunks at `positions` along `axis` start. One past the last gives the length."""
         cut = self.cuts[axis]
         return np.minimum(positions * cut, self.shape[axis]) if isinstance(cut, int) else cut[positions]
 
     def corners(self, positions: Indices) -> Indices:
-        """(count, axes): the index of the first value of each of the chunks at `positions`."""
+        """Return the index of the first value of each of the chunks at `positions`, with shape (count, axes)."""
         return np.stack([self.start(axis, along) for axis, along in enumerate(positions.T)], axis=1)
 
     def box(self, position: Sequence[int]) -> Box:
+        """Return the part of the array that the chunk at `position` holds."""
         return tuple(map(slice, *self.corners(np.array([position, np.add(position, 1)])).tolist()))
 
     def touched(self, axis: int, positions: Indices, selected: range) -> NDArray[np.bool_]:
-        """Which of the chunks at `positions` along `axis` hold a `selected` index."""
+        """Tell for each of the chunks at `positions` along `axis` whether it holds a `selected` index."""
         start = np.maximum(self.start(axis, positions), selected.start)
         first = start + (selected.start - start) % selected.step
         return np.asarray(first < np.minimum(self.start(axis, positions + 1), selected.stop))
 
     def count_touched(self, axis: int, selected: range) -> int:
-        """How many positions along `axis` hold a `selected` index."""
+        """Count the positions along `axis` that hold a `selected` index."""
         first, last = (self.position_of(axis, index) for index in (selected[0], selected[-1]))
         if isinstance(self.cuts[axis], int):
             return min(len(selected), last - first + 1)
         return int(self.touched(axis, np.arange(first, last + 1), selected).sum())
 
     def among(self, selected: Sequence[range]) -> Indices:
-        """The positions of the stored chunks that a selection, one range an axis, touches."""
+        """Return the positions of the stored chunks that `selected`, one range for each axis, touches."""
         touched = [self.touched(axis, self.positions[:, axis], part) for axis, part in enumerate(selected)]
         positions: Indices = self.positions[np.all(touched, axis=0)]
         return positions

@@ -12,11 +12,11 @@ from streampca.formats.conventions.tree import Tree, Variable
 
 _TRANSFORMS = "coordinateTransformations"
 _Level = tuple[Mapping[str, Any], Mapping[str, Any]]
-"""A multiscale image, and one of its datasets."""
+"""One resolution of a pyramid: an entry of `multiscales`, and the entry of its `datasets`."""
 
 
 def _levels(tree: Tree, group: str) -> dict[str, _Level]:
-    """The arrays of the pyramids that `group` describes, by path; in each, the highest resolution is first."""
+    """Return the levels of the pyramids that `group` describes, by their arrays' paths, highest resolution first."""
     attrs = tree.group_attrs(group) or {}
     try:
         images = attrs.get("ome", attrs).get("multiscales", [])
@@ -27,10 +27,12 @@ def _levels(tree: Tree, group: str) -> dict[str, _Level]:
 
 
 def full_resolutions(tree: Tree, group: str) -> list[str]:
+    """List the path of the highest resolution of each pyramid that `group` describes."""
     return [path for path, (image, level) in _levels(tree, group).items() if level is image["datasets"][0]]
 
 
 def level_of(tree: Tree, variable: Variable) -> _Level | None:
+    """Find `variable` in the pyramids of the groups above it. None if it is in none."""
     group = variable.path
     while group:
         group = posixpath.dirname(group)
@@ -40,13 +42,16 @@ def level_of(tree: Tree, variable: Variable) -> _Level | None:
 
 
 def is_derived(tree: Tree, variable: Variable) -> bool:
-    """Whether it is a lower resolution, or a segmentation."""
+    """Whether `variable` is a lower resolution of an image, or a segmentation of one."""
     found = level_of(tree, variable)
     return found is not None and (found[1] is not found[0]["datasets"][0] or "labels" in variable.path.split("/"))
 
 
 def _axes(image: Mapping[str, Any], dataset: Mapping[str, Any], rank: int) -> list[Mapping[str, Any]] | None:
-    """None if the pyramid does not say. Version 0.6 names a coordinate system, and 0.3 has bare names."""
+    """Return the axes of a level, or None if the pyramid does not state them.
+
+    Version 0.6 keeps them in a named coordinate system, and 0.3 has bare names.
+    """
     if "coordinateSystems" in image:
         output = dataset[_TRANSFORMS][0]["output"]
         systems = {system["name"]: system for system in image["coordinateSystems"]}
@@ -56,18 +61,20 @@ def _axes(image: Mapping[str, Any], dataset: Mapping[str, Any], rank: int) -> li
 
 
 def _scales(steps: list[Mapping[str, Any]]) -> list[list[float]]:
+    """Collect the factors of every scaling among `steps`, those inside sequences too."""
     nested = [scale for step in steps for scale in _scales(step.get("transformations", []))]
     return [step["scale"] for step in steps if "scale" in step] + nested
 
 
 def interpret(tree: Tree, variable: Variable, level: _Level) -> Array:
+    """Open a level of a pyramid with its axes, its time axis, and the spacing and unit of each axis."""
     image, dataset = level
     try:
         if (axes := _axes(image, dataset, len(variable.shape))) is None:
             return Decoded(tree.raw(variable), axes=tuple(name for name, _ in tree.dimensions(variable)))
         names = tuple(str(axis["name"]) for axis, _ in zip(axes, variable.shape, strict=True))
         scales = _scales(dataset.get(_TRANSFORMS) or [])
-        if "coordinateSystems" not in image:  # there, the image's own lead on to other systems, with other axes
+        if "coordinateSystems" not in image:  # in version 0.6, the image's transforms lead to systems with other axes
             scales += _scales(image.get(_TRANSFORMS) or [])
         spacing = {name: float(math.prod(scale[axis] for scale in scales)) for axis, name in enumerate(names)}
     except StreamPCAError:

@@ -14,16 +14,17 @@ _USUAL_FILLS = (15 * 2.0**119, *(sign * float(np.finfo(kind).max) for kind in ("
 
 
 def _entry(name: str, *places: _Json) -> Any:
-    """The library has kept its entries in the metadata and in the attributes, in upper case and in lower."""
+    """Look up an entry of netCDF's, which may be in the metadata or the attributes, in upper case or lower."""
     return next((place[key] for place in places for key in (name, name.upper()) if key in place), None)
 
 
 def is_root(document: _Json, attrs: _Json) -> bool:
+    """Whether a group is the root of a netCDF dataset, from which the paths of dimensions start."""
     return _entry("_nczarr_superblock", attrs, document) is not None
 
 
 def dimension_references(document: _Json, attrs: _Json, rank: int) -> list[str] | None:
-    """The path of each dimension from the root. Inside groups, they are all that names the axes."""
+    """Return the path of each of an array's dimensions from the root. Inside groups, nothing else names the axes."""
     entry = _entry("_nczarr_array", attrs, document)
     paths = entry.get("dimension_references") or entry.get("dimrefs") if isinstance(entry, dict) else None
     if not isinstance(paths, list) or len(paths) != rank:
@@ -37,7 +38,7 @@ def wrote(document: _Json, attrs: _Json) -> bool:
 
 
 def as_specified(document: _Json, attrs: _Json) -> tuple[dict[str, Any], _Json]:
-    """The metadata and the attributes of an array that the library wrote, as the specification would have them."""
+    """Rewrite the metadata and the attributes of an array that netCDF wrote as the specification would have them."""
     dtype, fill = np.dtype(document["dtype"]), document.get("fill_value")
     codecs = [*(document.get("filters") or []), document.get("compressor")]
     *filters, compressor = (codec and _codec(codec, dtype.itemsize) for codec in codecs)
@@ -49,7 +50,7 @@ def as_specified(document: _Json, attrs: _Json) -> tuple[dict[str, Any], _Json]:
 
 
 def _number(value: Any) -> Any:
-    """The library writes six digits, so the usual fill values would no longer equal those in the chunks."""
+    """Restore a usual fill value that netCDF rounded to six digits, so that it equals those in the chunks again."""
     if isinstance(value, list):
         return [_number(item) for item in value]
     if value in ("NaN", "Infinity", "-Infinity"):
@@ -58,7 +59,7 @@ def _number(value: Any) -> Any:
 
 
 def _codec(codec: _Json, itemsize: int) -> _Json:
-    """Early versions put the numbers in quotes."""
+    """Mend a codec's settings. Early versions of netCDF put the numbers in quotes."""
     if codec["id"] == "shuffle":  # the library goes by the type, and notes the size as 0
         return {"id": "shuffle", "elementsize": itemsize}
     quoted = (key for key, value in codec.items() if isinstance(value, str) and value.removeprefix("-").isdecimal())
