@@ -1,3 +1,4 @@
+import contextlib
 import os
 from pathlib import Path
 
@@ -12,6 +13,15 @@ def pytest_configure():
     import hdf5plugin  # not above, since it loads NumPy before the threads are limited
 
     hdf5plugin.register()
+
+
+@pytest.fixture
+def tune():
+    """Call it with fields of `Tuning` to give them to every later job of the test."""
+    from streampca.execution.engine import tuned
+
+    with contextlib.ExitStack() as stack:
+        yield lambda **choices: stack.enter_context(tuned(**choices))
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,8 @@ import zarr
 import streampca
 from streampca.cli import main
 from streampca.cli.parser import parse
-from streampca.model import RULES, SOLVERS, ReadOptions
+from streampca.model import RULES, ReadOptions
+from streampca.solvers import SOLVERS
 
 web = servers.web
 PROGRAM = [sys.executable, "-m", "streampca"]

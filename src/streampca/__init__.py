@@ -23,13 +23,13 @@ from streampca.version import __version__
 if TYPE_CHECKING:
     from streampca import plot as plot
     from streampca import sklearn as sklearn
-    from streampca.jobs.apply import reconstruct, transform
     from streampca.jobs.demo import demo
     from streampca.jobs.export import export
     from streampca.jobs.fit import fit
     from streampca.jobs.info import info
     from streampca.jobs.merge import merge
     from streampca.jobs.report import report
+    from streampca.jobs.transform import reconstruct, transform
     from streampca.jobs.update import update, watch
     from streampca.matrix.source import Source, open
     from streampca.pca import PCA, load
@@ -72,9 +72,9 @@ _HOMES = {
     "load": "pca",
     "merge": "jobs.merge",
     "open": "matrix.source",
-    "reconstruct": "jobs.apply",
+    "reconstruct": "jobs.transform",
     "report": "jobs.report",
-    "transform": "jobs.apply",
+    "transform": "jobs.transform",
     "update": "jobs.update",
     "watch": "jobs.update",
 }

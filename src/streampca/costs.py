@@ -81,3 +81,5 @@ class Cost:
     merge_seconds: float = 0
     shareable: bool = True
     """Whether the kernel can use several threads on one piece."""
+    keeps_state: bool = False
+    """Whether the summary stays in the model, so that an update needs only the new data."""

@@ -1,43 +1,133 @@
 """The estimator."""
 
-import contextlib
 import dataclasses
 import operator
-import os
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streampca import budget
-from streampca.budget import Budget, parse_threads
-from streampca.core import intake, solving
-from streampca.core import merge as merging
-from streampca.core import transform as applying
+from streampca import solvers
+from streampca.budget import Budget
 from streampca.core.batches import Buffer
-from streampca.core.pricing import overlay_bytes
-from streampca.core.transform import Output
+from streampca.core.fit import check_fitted, fit, plan_fit
+from streampca.core.inputs import batches_of, source_for
+from streampca.core.merge import merge
+from streampca.core.solve import check_solver, solved
+from streampca.core.transform import Output, check_output, inverse_transform, transform
+from streampca.core.update import update
 from streampca.errors import DataError, NotFittedError, UsageError
-from streampca.execution.engine import Engine, running
+from streampca.execution.engine import Resources
 from streampca.matrix.source import Source
-from streampca.model import Count, FittedModel, Settings, check_choice, most_components
+from streampca.model import Count, FittedModel, Settings, most_components
 from streampca.numerics.workspace import Floats
 from streampca.planning.planner import Plan
 from streampca.store.disk import AnyPath, resolve
 from streampca.text import counted, html_table, text_table
 
-P = TypeVar("P", bound="PCA")
+if TYPE_CHECKING:  # the store is imported only when a model is saved or opened
+    from streampca.core.storage import StoredModel
+
 _SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 _parameters = operator.attrgetter(*_SETTINGS)
-RUN = ("memory", "threads", "client", "progress")
-"""The parameters that say how a job runs, and are not saved."""
 _SHOWN = 20
 
 
 class PCA:
-    """Principal component analysis of data of any size, within a memory budget. See docs/reference.md.
+    """Principal component analysis of data of any size, within a memory budget.
 
-    The parameters are plain attributes. `center`, `standardize` and `ddof` are fixed once the model has data.
+    The results are those of a float64 SVD of all the data in memory: each variance is within 1e-6 of its size, plus
+    1e-13 of the largest. Only ``solver="sketch"`` is approximate.
+
+    The data can be a path, a URL or a glob, or a list of them (HDF5, NWB, netCDF, MATLAB, Zarr, NIfTI, CIFTI, TIFF,
+    ``.npy`` and more); a NumPy, h5py, Zarr, Dask or xarray array, or a list of them; a DataFrame; or an iterator of
+    batches. A 2-D array is samples × features. In one of more axes, time is the samples and the rest are the features.
+    To choose the axes, a mask or a normalisation, pass ``streampca.open(data, ...)`` instead.
+
+    Below, n is the number of samples, d the number of features that a mask keeps, in C order, and k the number of
+    components.
+
+    Parameters
+    ----------
+    n_components : int, float, "mle", "gavish-donoho" or None, default None
+        How many components to keep: a count; or the fewest that hold more than this fraction of the variance; or as
+        many as Minka's estimate or Gavish and Donoho's threshold finds; or all min(n, d) of them.
+    center : bool, default True
+        Whether to subtract each feature's mean. False gives the plain truncated SVD, whose ratios are shares of the
+        total sum of squares.
+    standardize : bool, default False
+        Whether to scale each feature to unit variance, which is PCA of the correlation matrix. A constant feature
+        contributes 0.
+    whiten : bool, default False
+        Whether `transform` scales each score to unit variance.
+    ddof : int, default 1
+        Variances are divided by n - `ddof`.
+    solver : {"auto", "covariance", "gram", "krylov", "sketch", "dask-svd"}, default "auto"
+        "covariance" holds a d × d matrix, reads the data once, and is updated from new data alone. "gram" holds an
+        n × n matrix, and "krylov" only some multiples of k vectors; both read all the data again for an update.
+        "auto" picks among these three, from the data's shape and the budget. "sketch" reads wide data once, and
+        bounds its own error. "dask-svd" is Dask's SVD, for variances below 1e-13 of the largest.
+    precision : {"auto", "float64"}, default "auto"
+        "auto" multiplies in float32 where the stated accuracy still holds; "float64" never does.
+    memory : int or str, optional
+        The most memory that a call may add, in bytes or as text such as "2GB" or "512MiB". By default it is half of
+        what is available. A job that cannot fit is refused with `BudgetError`, which names a budget that would do.
+    threads : int, optional
+        By default, one for each core that the process may use.
+    client : dask.distributed.Client or str, optional
+        A client or a scheduler's address, to make the passes on a cluster.
+    progress : bool, optional
+        Whether to show a bar. By default, only on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (k, d)
+        The principal axes, one a row, by falling variance.
+    shaped_components_ : ndarray of shape (k, *feature_shape)
+        The same in the features' own shape, NaN where masked.
+    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray of shape (k,)
+        Each component's variance, its share of the total, and its singular value.
+    explained_variance_error_ : ndarray of shape (k,)
+        How far each variance may be off.
+    noise_variance_ : float
+        The mean variance of the components that were not kept.
+    mean_, var_ : ndarray of shape (d,)
+        Each feature's mean, and its variance with the divisor n.
+    scale_ : ndarray of shape (d,) or None
+        With `standardize`, what each feature is divided by.
+    feature_mask_ : ndarray of bool, of shape feature_shape
+        True where a feature is kept.
+    n_components_, n_samples_seen_, n_features_in_ : int
+        k, n, and the number of features before masking.
+    solver_ : str
+        The solver that ran.
+    passes_ : int
+        How often the last fit or update read the data.
+
+    See Also
+    --------
+    streampca.open : Say how the data is to be read.
+    streampca.load : Open a saved model.
+    streampca.fit : Fit and save in one call, which resumes if it is killed.
+    streampca.sklearn.PCA : The same for scikit-learn's pipelines.
+
+    Notes
+    -----
+    The parameters are plain attributes, and the results follow a change of them. `center`, `standardize` and `ddof`
+    are fixed once the model has data. Reading an attribute, saving and pickling never read the inputs.
+
+    Examples
+    --------
+    A movie on disk, of 200 frames of 16 × 24 pixels:
+
+    >>> import numpy as np, streampca
+    >>> np.save("movie.npy", np.random.default_rng(0).poisson(50, (200, 16, 24)))
+    >>> movie = streampca.open("movie.npy", time=0)
+    >>> pca = streampca.PCA(3, memory="200MB").fit(movie)
+    >>> pca.components_.shape, pca.shaped_components_.shape
+    ((3, 384), (3, 16, 24))
+    >>> pca.transform(movie).shape
+    (200, 3)
     """
 
     def __init__(
@@ -62,27 +152,44 @@ class PCA:
         self._buffer: Buffer | None = None
         self._tokens: dict[str, str] = {}
         """For each path that this model was loaded from or saved to, what it held then."""
-        settings_of(self)  # these refuse nonsense early
-        Budget.of(memory)
-        parse_threads(threads)
-        if progress is not None:
-            check_choice("progress", progress, (True, False))
+        _ = self.settings, self.resources  # these refuse nonsense early
 
     def fit(self, data: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Start afresh. Weights are frequencies: 2 means the row twice."""
-        source = intake.source_for(data, None)
+        """Find the components of `data`, forgetting any earlier data.
+
+        Parameters
+        ----------
+        data : path, array, list of either, iterator of batches, or Source
+            See the class.
+        y : ignored
+        sample_weight : array-like of shape (n,) or sample_shape, optional
+            Frequencies: a weight of 2 means that sample twice.
+
+        Returns
+        -------
+        PCA
+            This model.
+
+        Examples
+        --------
+        >>> import streampca
+        >>> streampca.PCA(1).fit([[0, 0], [3, 4], [6, 8]]).components_.round(3)
+        array([[0.6, 0.8]])
+        """
+        source = source_for(data, None)
         if source.batches is None:
-            with engine_of(self) as engine:
-                return self._afresh(intake.fit(source, settings_of(self), sample_weight, engine))
+            with self.resources.engine() as engine:
+                plan = plan_fit(source, self.settings, engine, weights=sample_weight)
+                return self._afresh(fit(source, plan, engine))
         fresh = self._sibling(None).partial_fit(source, sample_weight=sample_weight)
         if fresh._fitted is None:
             raise DataError("the iterator gave no samples: it can be read only once, so make a new one")
-        intake.check_fitted(fitted := fitted_of(fresh))
-        return self._afresh(fitted)
+        check_fitted(fresh.model_)
+        return self._afresh(fresh.model_)
 
     def _afresh(self, fitted: FittedModel) -> Self:
-        self._tokens = {}  # this is no longer the model that those paths hold
-        return adopt(self, fitted)
+        self._fitted, self._buffer, self._tokens = fitted, None, {}  # this is no longer the model that those paths hold
+        return self
 
     def fit_transform(
         self,
@@ -93,122 +200,299 @@ class PCA:
         *,
         overwrite: bool = False,
     ) -> Any:
-        source = intake.source_for(data, None)
+        """`fit`, then `transform`. A job whose scores cannot fit in the budget is refused before the fit.
+
+        Parameters
+        ----------
+        data, y, sample_weight
+            As in `fit`, but `data` cannot be an iterator.
+        out, overwrite
+            As in `transform`.
+
+        Returns
+        -------
+        ndarray of shape (*sample_shape, k), or None if `out` is given
+
+        Examples
+        --------
+        >>> import streampca
+        >>> streampca.PCA(1).fit_transform([[0, 0], [3, 4], [9, 12]]).round(2).ravel()
+        array([-6.67, -1.67,  8.33])
+        """
+        source = source_for(data, None)
         if source.batches is not None:
             raise UsageError(
                 "an iterator can be read only once, and scores need the data twice: call fit, then transform"
             )
         if out is not None:
-            applying.check_output(Output(out, overwrite), source)
-        with engine_of(self) as engine:
-            planned = applying.with_scores(engine, in_memory=out is None)
-            fitted = fitted_of(self._afresh(intake.fit(source, settings_of(self), sample_weight, planned)))
-            return applying.transform(fitted, source, engine, self._output(out, overwrite))
+            check_output(Output(out, overwrite), source)
+        with self.resources.engine() as engine:
+            plan = plan_fit(
+                source, self.settings, engine, weights=sample_weight, scores="memory" if out is None else "file"
+            )
+            self._afresh(fit(source, plan, engine))
+            return transform(self.model_, source, engine, self._output(out, overwrite))
 
     def partial_fit(self, data: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Add data, from one row up. Of files, only what the model lacks is added. A refused batch changes nothing."""
+        """Add data to the model, from one row up. The result is that of one fit of all the data so far.
+
+        Of files, only what the model lacks is added: new files, and new time points of files that have grown. Data
+        that is refused changes nothing.
+
+        Parameters
+        ----------
+        data, y, sample_weight
+            As in `fit`. Paths and arrays are read by the options of the model's first input.
+
+        Returns
+        -------
+        PCA
+            This model.
+
+        Examples
+        --------
+        >>> import numpy as np, streampca
+        >>> pca = streampca.PCA(2)
+        >>> for batch in np.random.default_rng(0).normal(size=(10, 32, 5)):
+        ...     pca = pca.partial_fit(batch)
+        >>> pca.n_samples_seen_
+        320
+        """
         if sample_weight is None and self._buffered(data):
             return self
         self._flush()
         if sample_weight is None and self._buffered(data):
             return self
-        source = intake.source_for(data, self._fitted)
+        source = source_for(data, self._fitted)
         if source.batches is not None:
             return self._add_batches(source, sample_weight)
-        settings = settings_of(self)
-        with engine_of(self) as engine:
-            fitted = intake.extend(self._fitted, settings, source, sample_weight, engine)
+        settings = self.settings
+        with self.resources.engine() as engine:
+            fitted = update(self._fitted, settings, source, sample_weight, engine)
             if fitted and source.patterns and fitted.solution:  # a larger k may need the files, which are at hand now
-                fitted = solving.solved(fitted, settings, engine, reread=True)
+                fitted = solved(fitted, settings, engine, reread=True)
             self._fitted, self._buffer = fitted, Buffer.after(data, fitted, engine.budget.room) if fitted else None
         return self
 
     def _buffered(self, data: object) -> bool:
+        """Put `data` in the buffer of small batches if it can wait there, and return whether it could."""
         buffer = self._buffer
         return buffer is not None and buffer.parameters == _parameters(self) and buffer.take(data)
 
     def _add_batches(self, source: Source, sample_weight: ArrayLike | None) -> Self:
         if sample_weight is not None:
             raise UsageError("an iterator takes no sample_weight: give each batch and its weights to partial_fit")
-        for batch in intake.batches_of(source):
+        for batch in batches_of(source):
             as_remembered = self._fitted is not None and self._fitted.reading is source.reading
             self.partial_fit(batch if as_remembered and not source.reading.per_run else source.of_batch(batch))
         return self
 
     def _flush(self) -> None:
+        """Add the buffered rows to the model."""
         buffer = self._buffer
         if buffer and len(buffer.rows):
-            with engine_of(self, here=True) as engine:
-                source = intake.source_for(buffer.rows, self._fitted)
-                self._fitted = intake.extend(self._fitted, buffer.settings, source, None, engine)
+            with self.resources.local().engine() as engine:
+                source = source_for(buffer.rows, self._fitted)
+                self._fitted = update(self._fitted, buffer.settings, source, None, engine)
             buffer.clear()
             if self._fitted and self._fitted.held:  # there is less room for rows now
                 self._buffer = None
 
     def merge(self, *others: "PCA") -> "PCA":
-        """A new model, as if fitted on all their data, with this one's parameters."""
+        """Join models of different samples, as if one had been fitted on all their data.
+
+        Parameters
+        ----------
+        *others : PCA
+            Fitted models with the same features, `center`, `standardize`, `whiten` and `ddof`. The data of a "gram"
+            or "krylov" model is read again.
+
+        Returns
+        -------
+        PCA
+            A new model, with this one's parameters.
+
+        Examples
+        --------
+        >>> import numpy as np, streampca
+        >>> monday, tuesday = np.random.default_rng(0).normal(size=(2, 100, 5))
+        >>> streampca.PCA(2).fit(monday).merge(streampca.PCA(2).fit(tuesday)).n_samples_seen_
+        200
+        """
         if not all(isinstance(other, PCA) for other in others):
             raise UsageError("merge takes fitted PCA models: open stored ones with streampca.load")
         models = ((f"model {number}", pca._unsolved()) for number, pca in enumerate((self, *others), 1))
-        with engine_of(self) as engine:
-            return self._sibling(merging.merged(models, settings_of(self), engine))
+        with self.resources.engine() as engine:
+            return self._sibling(merge(models, self.settings, engine))
 
     def transform(self, data: Any, out: AnyPath | None = None, *, overwrite: bool = False) -> Any:
-        """The scores, (*sample_shape, k); or None, if they are streamed to `out` (.zarr, .h5 or .npy)."""
-        fitted = fitted_of(self)
-        with engine_of(self) as engine:
-            return applying.transform(fitted, intake.source_for(data, fitted), engine, self._output(out, overwrite))
+        """Compute the scores: each sample's coordinates along the components.
+
+        Parameters
+        ----------
+        data : path, array, list of either, iterator of batches, or Source
+            With the model's features. Paths and arrays are read by the options of the model's first input.
+        out : path, optional
+            A ``.zarr``, ``.h5`` or ``.npy`` path to stream the scores to, instead of holding them in memory.
+        overwrite : bool, default False
+            Whether `out` may be replaced.
+
+        Returns
+        -------
+        ndarray of shape (*sample_shape, k), or None if `out` is given
+            NaN for masked samples. float32 for float32 and float16 data, and otherwise float64.
+
+        Examples
+        --------
+        >>> import numpy as np, streampca
+        >>> data = np.random.default_rng(0).normal(size=(100, 5))
+        >>> pca = streampca.PCA(2).fit(data)
+        >>> pca.transform(data, out="scores.npy")
+        >>> np.load("scores.npy").shape
+        (100, 2)
+        """
+        fitted = self.model_
+        with self.resources.engine() as engine:
+            return transform(fitted, source_for(data, fitted), engine, self._output(out, overwrite))
 
     def inverse_transform(self, scores: Any, out: AnyPath | None = None, *, overwrite: bool = False) -> Any:
-        """The data that `scores` stand for, in the input's shape and NaN where masked; or None, given `out`."""
-        fitted = fitted_of(self)
-        with engine_of(self) as engine:
-            return applying.inverse_transform(fitted, scores, engine, self._output(out, overwrite))
+        """Compute the data that `scores` stand for.
+
+        This undoes `whiten`, `standardize` and feature weights, but not the steps along time such as `normalize`.
+
+        Parameters
+        ----------
+        scores : array of shape (*sample_shape, k), or path
+            As `transform` gives them.
+        out, overwrite
+            As in `transform`.
+
+        Returns
+        -------
+        ndarray, or None if `out` is given
+            In the shape of the model's input, NaN where masked.
+
+        Examples
+        --------
+        >>> import streampca
+        >>> streampca.PCA(1).fit([[0, 0], [3, 4], [6, 8]]).inverse_transform([[10.0]])
+        array([[ 9., 12.]])
+        """
+        fitted = self.model_
+        with self.resources.engine() as engine:
+            return inverse_transform(fitted, scores, engine, self._output(out, overwrite))
 
     def _output(self, out: AnyPath | None, overwrite: bool) -> Output | None:
-        return None if out is None else Output(out, overwrite, tuple(self._tokens))
+        return None if out is None else Output(out, overwrite, self.stored_paths)
 
     def plan(self, data: Any) -> Plan:
-        """What `fit` would do. Reads only headers."""
-        with engine_of(self) as engine:
-            return intake.plan(intake.source_for(data, None), settings_of(self), engine)
+        """Say what `fit` would do, from the headers alone.
+
+        Parameters
+        ----------
+        data : path, array, list of either, or Source
+
+        Returns
+        -------
+        Plan
+            It prints as a table, and has `solver`, `passes`, `peak_memory`, `scratch_disk`, `scratch_folder` and
+            `update_rereads`.
+
+        Examples
+        --------
+        >>> import numpy as np, streampca
+        >>> streampca.PCA(5, memory="500MB").plan(np.zeros((300, 20_000), "f4")).solver
+        'gram'
+        """
+        with self.resources.engine() as engine:
+            return plan_fit(source_for(data, None), self.settings, engine)
 
     def save(self, path: AnyPath, overwrite: bool = False) -> None:
-        """Write the model as Zarr. Its own path needs no `overwrite`, unless someone has changed it since."""
-        from streampca.store.commit import commit
-        from streampca.store.schema import to_bundle
+        """Write the model as a Zarr folder, which `streampca.load` and xarray open.
 
-        fitted, place = fitted_of(self), str(resolve(path))
-        token = commit(
-            path, to_bundle(fitted), overwrite=overwrite, replaces=self._tokens.get(place), inputs=fitted.files
-        )
-        self._tokens[place] = token
+        After a kill or a full disk, `path` holds the old model or the new one, whole.
+
+        Parameters
+        ----------
+        path : path
+        overwrite : bool, default False
+            Whether another model at `path` may be replaced. The model's own path needs no `overwrite`, unless
+            someone has changed it since.
+
+        Examples
+        --------
+        >>> import streampca
+        >>> streampca.PCA(1).fit([[0, 0], [3, 4], [6, 8]]).save("pca.zarr")
+        >>> streampca.load("pca.zarr").explained_variance_
+        array([25.])
+        """
+        from streampca.core.storage import save_model
+
+        fitted = self.model_
+        stored = save_model(fitted, path, overwrite=overwrite, replaces=self._tokens.get(str(resolve(path))))
+        self._tokens[stored.place] = stored.token
+
+    @classmethod
+    def from_model(cls, model: "FittedModel | StoredModel", **resources: Any) -> Self:
+        """For streampca's own use: a `PCA` of a `model_`, given `memory`, `threads`, `client` and `progress`."""
+        fitted = model if isinstance(model, FittedModel) else model.fitted
+        pca = cls(**vars(fitted.settings), **resources)._afresh(fitted)
+        if not isinstance(model, FittedModel):
+            pca._tokens[model.place] = model.token
+        return pca
+
+    @property
+    def model_(self) -> FittedModel:
+        """For streampca's own use: all that the model knows, solved. Its fields may change in any release."""
+        fitted, settings = self._unsolved(), self.settings
+        if fitted.solution is None or settings != fitted.settings:
+            with self.resources.local().engine() as engine:
+                self._fitted = fitted = solved(fitted, settings, engine, reread=False)
+        return fitted
+
+    @property
+    def settings(self) -> Settings:
+        """The parameters that decide the results, and that are saved: `n_components` to `precision`."""
+        check_solver(self.solver)
+        return Settings(*_parameters(self))
+
+    @property
+    def resources(self) -> Resources:
+        """The parameters that say how a job runs, and that are not saved: `memory` to `progress`."""
+        return Resources(self.memory, self.threads, self.client, self.progress)
+
+    @property
+    def stored_paths(self) -> tuple[str, ...]:
+        """The folders that this model was loaded from or saved to, which no output may replace."""
+        return tuple(self._tokens)
 
     def _sibling(self, fitted: FittedModel | None) -> "PCA":
-        other = PCA(**{name: getattr(self, name) for name in (*_SETTINGS, *RUN)})
+        """Another `PCA` with the same parameters."""
+        other = PCA(**vars(self.settings), **vars(self.resources))
         other._fitted = fitted
         return other
 
     def _unsolved(self) -> FittedModel:
+        """The model with all its rows added, whether or not it is solved."""
         self._flush()
         if self._fitted is None:
             raise NotFittedError("this PCA has seen no data yet: call fit or partial_fit first")
         return self._fitted
 
     def _summed(self) -> FittedModel:
-        """With moments, and solved only if those need it."""
+        """The model with its moments, solved only if those need it."""
         fitted = self._unsolved()
-        return fitted_of(self) if fitted.state is None else fitted
+        return self.model_ if fitted.state is None else fitted
 
     @property
     def components_(self) -> Floats:
-        """(k, kept features)"""
-        return fitted_of(self).results.components
+        """The principal axes, (k, d). In each, the first entry within 0.1% of the largest in size is positive."""
+        return self.model_.results.components
 
     @property
     def shaped_components_(self) -> Floats:
-        """(k, *feature_shape), NaN where masked."""
-        features, components = fitted_of(self).features, self.components_
+        """The principal axes in the features' own shape, (k, *feature_shape), NaN where masked."""
+        features, components = self.model_.features, self.components_
         if features.mask is not None:
             size = 8 * len(components) * features.size
             Budget.of(self.memory).check("laying out the components with their mask", size, ", or use components_")
@@ -216,74 +500,93 @@ class PCA:
 
     @property
     def explained_variance_(self) -> Floats:
-        return fitted_of(self).variances
+        """The variance of the data along each component, (k,)."""
+        return self.model_.variances
 
     @property
     def explained_variance_ratio_(self) -> Floats:
-        return fitted_of(self).ratios
+        """Each component's share of the total variance, (k,)."""
+        return self.model_.ratios
 
     @property
     def explained_variance_error_(self) -> Floats:
-        """How far each variance may be off."""
-        return fitted_of(self).variance_errors
+        """How far each variance may be off, (k,): a true bound for "sketch", and otherwise a cautious estimate."""
+        return self.model_.variance_errors
 
     @property
     def singular_values_(self) -> Floats:
-        return np.sqrt(fitted_of(self).results.values)
+        """The singular values of the centred data, (k,)."""
+        return np.sqrt(self.model_.results.values)
 
     @property
     def noise_variance_(self) -> float:
         """The mean variance of the components that were not kept."""
-        fitted = fitted_of(self)
+        fitted = self.model_
         moments, values = fitted.moments, fitted.results.values
         left = max(0.0, fitted.total - float(values.sum())) / fitted.settings.divisor(moments.weight)
         return left / others if (others := most_components(moments) - len(values)) > 0 else 0.0
 
     @property
     def mean_(self) -> Floats:
+        """Each feature's mean after the reading options, (d,)."""
         return self._summed().moments.mean
 
     @property
     def var_(self) -> Floats:
-        """With the divisor n."""
+        """Each feature's variance after the reading options, with the divisor n, (d,)."""
         moments = self._summed().moments
         return moments.squares / moments.weight
 
     @property
     def scale_(self) -> Floats | None:
-        """With `standardize`, what each feature is divided by."""
+        """With `standardize`, each feature's deviation before any weights, or 1 if it is constant, (d,); else None."""
         return self._summed().deviations
 
     @property
     def n_components_(self) -> int:
-        return len(fitted_of(self).results.values)
+        """The number of components that were kept, k."""
+        return len(self.model_.results.values)
 
     @property
     def n_samples_seen_(self) -> int | float:
+        """The number of samples, n; with `sample_weight`, the sum of their weights."""
         return self._summed().sample_count
 
     @property
     def n_features_in_(self) -> int:
-        """Before masking."""
+        """The number of features before masking."""
         return (self._fitted or self._unsolved()).features.size
 
     @property
     def feature_mask_(self) -> NDArray[np.bool_]:
-        """In the features' shape; true where kept."""
+        """True where a feature is kept, in the features' own shape."""
         features = (self._fitted or self._unsolved()).features
         return np.ones(features.shape, bool) if features.mask is None else features.mask.copy()
 
     @property
     def solver_(self) -> str:
+        """The name of the solver that ran."""
         return self._summed().solver
 
     @property
     def passes_(self) -> int:
-        """Over the data, in the last fit or update."""
+        """How often the last fit or update read the data."""
         return self._summed().passes
 
     def get_covariance(self) -> Floats:
-        """Under probabilistic PCA: the kept components, and equal noise in every other direction."""
+        """The covariance under probabilistic PCA: the kept components, and equal noise in every other direction.
+
+        Returns
+        -------
+        ndarray of shape (d, d)
+
+        Examples
+        --------
+        >>> import streampca
+        >>> streampca.PCA(1).fit([[0, 0], [3, 4], [6, 8]]).get_covariance().round(6)
+        array([[ 9., 12.],
+               [12., 16.]])
+        """
         components, noise = self.components_, self.noise_variance_
         Budget.of(self.memory).check("the covariance", 8 * components.shape[1] ** 2 + components.nbytes)
         covariance: Floats = (components.T * np.maximum(self.explained_variance_ - noise, 0)) @ components
@@ -300,14 +603,28 @@ class PCA:
         return [("component", "variance", "share", "cumulative"), *rows]
 
     def _headline(self) -> str:
-        fitted = fitted_of(self)
+        fitted = self.model_
         size = f"{counted(fitted.sample_count, 'sample')} × {counted(fitted.features.count, 'feature')}"
-        bound = f"; each variance is at most {fitted.variance_errors.max():.3g} too low" * (fitted.solver == "sketch")
+        bound = f"; each variance is at most {fitted.variance_errors.max():.3g} too low"
+        bound *= not solvers.find(fitted.solver).is_exact
         return f"{counted(self.n_components_, 'component')} of {size}, by {fitted.solver}{bound}"
 
     def summary(self) -> str:
-        """The variances, and what is worth knowing about the data."""
-        notes = [f"note: {note}" for note in fitted_of(self).notes]
+        """The table of variances, with notes on what is worth knowing about the data.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import streampca
+        >>> print(streampca.PCA(1).fit([[0, 0], [3, 4], [6, 8]]).summary())
+        1 component of 3 samples × 2 features, by covariance
+        component  variance    share  cumulative
+                1        25  100.00%     100.00%
+        """
+        notes = [f"note: {note}" for note in self.model_.notes]
         return "\n".join([self._headline(), text_table(self._table(), right=True), *notes])
 
     def __repr__(self) -> str:
@@ -319,7 +636,7 @@ class PCA:
     def _repr_html_(self) -> str:
         if self._fitted is None:
             return html_table([(repr(self),), ("not fitted yet",)])
-        notes = [(f"note: {note}",) for note in fitted_of(self).notes]
+        notes = [(f"note: {note}",) for note in self.model_.notes]
         return html_table([(repr(self),), (self._headline(),), *notes]) + html_table(self._table())
 
     def __getstate__(self) -> dict[str, Any]:
@@ -327,29 +644,6 @@ class PCA:
         fitted = self._fitted and self._fitted.without_borrowed()
         client = self.client if isinstance(self.client, str) else None
         return {**vars(self), "_fitted": fitted, "_buffer": None, "client": client, "_tokens": dict(self._tokens)}
-
-
-def settings_of(pca: PCA) -> Settings:
-    return Settings(*_parameters(pca))
-
-
-def engine_of(pca: PCA, *, here: bool = False) -> contextlib.AbstractContextManager[Engine]:
-    """With `here`, for work that is too small to send anywhere or to show."""
-    return running(pca.memory, pca.threads, None if here else pca.client, False if here else pca.progress)
-
-
-def fitted_of(pca: PCA) -> FittedModel:
-    """All that the model knows, solved. Reads no input."""
-    fitted, settings = pca._unsolved(), settings_of(pca)
-    if fitted.solution is None or settings != fitted.settings:
-        with engine_of(pca, here=True) as engine:
-            pca._fitted = fitted = solving.solved(fitted, settings, engine, reread=False)
-    return fitted
-
-
-def adopt(pca: P, fitted: FittedModel) -> P:
-    pca._fitted, pca._buffer = fitted, None
-    return pca
 
 
 def load(
@@ -360,16 +654,35 @@ def load(
     client: Any = None,
     progress: bool | None = None,
 ) -> PCA:
-    """Open a stored model, with every byte checked."""
-    from streampca.store.commit import read
-    from streampca.store.footprint import Footprint
-    from streampca.store.schema import from_bundle
+    """Open a stored model, with every byte checked.
 
-    size = Footprint.of(path).loading_bytes
-    budget.check_loading(Budget.of(memory), f"opening {os.fspath(path)}", size)
-    bundle, token = read(path)
-    fitted = from_bundle(bundle)
-    budget.spend(fitted.nbytes + overlay_bytes(fitted))
-    pca = PCA(**dataclasses.asdict(fitted.settings), memory=memory, threads=threads, client=client, progress=progress)
-    pca._tokens[str(resolve(path))] = token
-    return adopt(pca, fitted)
+    Parameters
+    ----------
+    path : path
+        A folder that `PCA.save`, `streampca.fit` or the command line wrote, in this release or an earlier one.
+    memory, threads, client, progress
+        As in `PCA`. A model does not store these.
+
+    Returns
+    -------
+    PCA
+
+    Examples
+    --------
+    >>> import streampca
+    >>> streampca.PCA(1).fit([[0, 0], [3, 4], [6, 8]]).save("pca.zarr")
+    >>> streampca.load("pca.zarr", memory="1GB")
+    PCA(n_components=1)
+    """
+    from streampca.core.storage import load_model
+
+    return PCA.from_model(load_model(path, memory), memory=memory, threads=threads, client=client, progress=progress)
+
+
+def fitted_of(pca: PCA) -> FittedModel:
+    return pca.model_
+
+
+def adopt(pca: PCA, fitted: FittedModel) -> PCA:
+    pca._fitted = fitted
+    return pca

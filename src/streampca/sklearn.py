@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streampca import pca
+from streampca import pca, solvers
 from streampca.errors import UsageError, require
 from streampca.matrix.source import Source
 from streampca.model import Count, FittedModel
@@ -40,10 +40,35 @@ _STREAMED_LIBRARIES = ("h5py", "zarr", "dask", "xarray", "nibabel")
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Takes the parameters of `streampca.PCA` and has its results, but solves at every call.
+    """`streampca.PCA` for scikit-learn's pipelines and searches. It solves at every call.
 
     Arrays in memory are checked by scikit-learn's rules. Paths, sources, iterators, and h5py, Zarr, Dask and xarray
-    arrays are streamed. `pca_` is the fitted `streampca.PCA`, for saving, plots and shaped components.
+    arrays are streamed.
+
+    Parameters
+    ----------
+    n_components, center, standardize, whiten, ddof, solver, precision, memory, threads, client, progress
+        As in `streampca.PCA`.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (k, d)
+    explained_variance_, explained_variance_ratio_, explained_variance_error_, singular_values_ : ndarray of shape (k,)
+    mean_, var_, scale_ : ndarray of shape (d,)
+    noise_variance_, n_components_, n_samples_, n_samples_seen_, n_features_in_, solver_
+        All as in `streampca.PCA`.
+    pca_ : streampca.PCA
+        The fitted model, for saving, plots and shaped components.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.cluster import KMeans
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from streampca.sklearn import PCA
+    >>> data = np.random.default_rng(0).normal(size=(100, 20))
+    >>> make_pipeline(PCA(3), KMeans(2, random_state=0)).fit_predict(data).shape
+    (100,)
     """
 
     def __init__(
@@ -66,6 +91,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         self.memory, self.threads, self.client, self.progress = memory, threads, client, progress
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the components of `X`, (n, d) or any input of `streampca.PCA.fit`, and return this estimator."""
         weights = _as_array(sample_weight)
         if weights is not None and not weights.any():
             raise UsageError("every sample_weight is zero, which leaves nothing to fit")
@@ -73,12 +99,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return self._adopt(fresh.fit(self._checked(X, reset=True), sample_weight=weights))
 
     def partial_fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Add the samples in `X` to the model, solve it, and return this estimator."""
         first = not self.__sklearn_is_fitted__()
         model = pca.PCA() if first else self.pca_
-        vars(model).update(self.get_params(deep=False))
+        for name, value in self.get_params(deep=False).items():
+            setattr(model, name, value)
         return self._adopt(model.partial_fit(self._checked(X, reset=first), sample_weight=_as_array(sample_weight)))
 
     def fit_transform(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Any:
+        """Fit `X`, and return its scores, (n, k)."""
         if isinstance(X, Iterator):
             raise UsageError(
                 "an iterator can be read only once, and scores need the data twice: call fit, then transform"
@@ -91,20 +120,23 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return self.pca_.transform(self._checked(X, reset=False)).reshape(-1, self.n_components_)
 
     def inverse_transform(self, X: Any) -> Any:
+        """The data, (n, d), that the scores `X`, (n, k), stand for."""
         check_is_fitted(self)
         return self.pca_.inverse_transform(X if _is_streamed(X) else check_array(X, dtype="numeric"))
 
     def get_covariance(self) -> Floats:
+        """The covariance under probabilistic PCA, (d, d)."""
         check_is_fitted(self)
         return self.pca_.get_covariance()
 
     def get_precision(self) -> Floats:
+        """The inverse of `get_covariance`, (d, d)."""
         return np.linalg.inv(self.get_covariance())
 
     def score_samples(self, X: Any) -> Floats:
         """The log-likelihood of each row of an array under probabilistic PCA; -inf where that has no density."""
         check_is_fitted(self)
-        fitted, components, noise = pca.fitted_of(self.pca_), self.pca_.components_, self.pca_.noise_variance_
+        fitted, components, noise = self.pca_.model_, self.pca_.components_, self.pca_.noise_variance_
         if (
             _is_streamed(X)
             or fitted.reading.per_run
@@ -136,7 +168,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return X
 
     def _adopt(self, model: pca.PCA) -> Self:
-        _fix_null_components(pca.fitted_of(model))
+        _fix_null_components(model.model_)
         self.__dict__.update({name: getattr(model, name) for name in _RESULTS})
         self.pca_, self.n_samples_, self._n_features_out = model, model.n_samples_seen_, model.n_components_
         return self
@@ -166,8 +198,7 @@ def _fix_null_components(fitted: FittedModel) -> None:
     scikit-learn requires that the order of the rows, or a weight in place of a repeat, change no score of new data.
     """
     components, values = fitted.results.components, fitted.results.values
-    resolution = 1e-28 if fitted.solver == "dask-svd" else 1e-14
-    rank = np.count_nonzero(values > resolution * values[0])
+    rank = np.count_nonzero(values > solvers.find(fitted.solver).resolution * values[0])
     if len(null := components[rank:]):
         null[:] = np.random.default_rng(0).standard_normal(null.shape)
         fix_signs(complete(null, components[:rank]))

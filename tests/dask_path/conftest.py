@@ -3,7 +3,7 @@ import socket
 import pytest
 import servers
 
-from dask_path.rig import Rig, cut_into
+from dask_path.rig import Rig, cutting_into
 
 s3, web = servers.s3, servers.web
 
@@ -27,10 +27,10 @@ def client(rig):
 
 
 @pytest.fixture
-def few_tasks(monkeypatch):
-    cut_into(monkeypatch, 3)
+def few_tasks(tune):
+    tune(scheduler=cutting_into(3))
 
 
 @pytest.fixture
-def two_waves(monkeypatch):
-    cut_into(monkeypatch, 10)
+def two_waves(tune):
+    tune(scheduler=cutting_into(10))

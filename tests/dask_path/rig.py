@@ -9,7 +9,7 @@ import distributed
 import numpy as np
 import zarr
 
-from streampca.planning import scheduler
+from streampca.planning.scheduler import Scheduler, fastest
 
 
 class Rig:
@@ -67,14 +67,14 @@ def stored(path, values, chunks):
     return str(path)
 
 
-def cut_into(monkeypatch, count):
-    """Make about `count` tasks of a pass over data that is small enough for one."""
-    price = scheduler._Pricer.price
+def cutting_into(count):
+    """A scheduler that makes about `count` tasks of a pass over data that is small enough for one."""
 
-    def small(self, staging, aligned, threads, shared, lines):
-        lines = max(self.fewest, min(lines, self.all_lines // count))
-        way = price(self, staging, aligned, threads, shared, lines)
-        tiles = max(1, self.all_lines // way.tile_lines // count)
-        return dataclasses.replace(way, task_tiles=(tiles, tiles))
+    def small(matrix, cost, engine):
+        usual, scheduler = fastest(matrix, cost, engine), Scheduler(matrix, cost, engine)
+        lines = max(scheduler.fewest, min(usual.lines, scheduler.all_lines // count))
+        schedule = scheduler.price(usual.staging, usual.aligned, usual.threads, usual.shared, lines)
+        tiles = max(1, scheduler.all_lines // schedule.tile_lines // count)
+        return dataclasses.replace(schedule, task_tiles=(tiles, tiles))
 
-    monkeypatch.setattr(scheduler._Pricer, "price", small)
+    return small

@@ -13,7 +13,7 @@ import pytest
 import zarr
 from oracle import assert_exact
 
-from dask_path.rig import cut_into, recording
+from dask_path.rig import cutting_into, recording
 from streampca import PCA
 from streampca.errors import UsageError
 from streampca.execution import cluster
@@ -110,8 +110,8 @@ def test_an_array_that_cannot_be_sent_is_refused(client):
         PCA(2, client=client).fit(array)
 
 
-def test_the_scheduler_holds_two_waves_and_is_left_empty(rig, client, tmp_path, monkeypatch):
-    cut_into(monkeypatch, 40)
+def test_the_scheduler_holds_two_waves_and_is_left_empty(rig, client, tmp_path, monkeypatch, tune):
+    tune(scheduler=cutting_into(40))
     scheduler, held, finish = rig.cluster.scheduler, [], cluster._Waves.finish
     monkeypatch.setattr(cluster._Waves, "finish", lambda *given: held.append(len(scheduler.tasks)) or finish(*given))
     for number in range(40):

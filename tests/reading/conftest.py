@@ -3,12 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from streampca.core import transform
-from streampca.execution import sweeps
-from streampca.matrix import tiles
 from streampca.matrix.selection import View
-from streampca.planning import planner
-from streampca.planning.scheduler import arrange
+from streampca.planning.scheduler import fastest
 
 
 @pytest.fixture
@@ -17,13 +13,13 @@ def rng():
 
 
 @pytest.fixture
-def cut(monkeypatch):
+def cut(tune):
     """Call it to have small data cut into blocks, staged and shared among threads as large data would be."""
 
     def cut(staging="none", lines=5, threads=1):
-        def finely(matrix, demand, engine):
+        def finely(matrix, cost, engine):
             return replace(
-                arrange(matrix, demand, engine),
+                fastest(matrix, cost, engine),
                 staging=staging,
                 staging_values=100,
                 lines=lines,
@@ -33,10 +29,7 @@ def cut(monkeypatch):
                 shared=threads == 1,
             )
 
-        monkeypatch.setattr(planner, "arrange", finely)
-        monkeypatch.setattr(transform, "arrange", finely)
-        monkeypatch.setattr(tiles, "TILE_BYTES", 2000)
-        monkeypatch.setattr(sweeps, "_PART_VALUES", 100)
+        tune(scheduler=finely, tile_bytes=2000)
 
     return cut
 

@@ -19,11 +19,12 @@ from threadpoolctl import threadpool_limits
 
 import streampca
 from streampca import PCA
+from streampca.execution.engine import tuned
 from streampca.numerics.products import Products
 from streampca.pca import fitted_of
-from streampca.solvers import base
+from streampca.solvers.base import WORTH_ROUNDING
 
-MULTIPLICATIONS = 1.05 * base._WORTH_ROUNDING
+MULTIPLICATIONS = 1.05 * WORTH_ROUNDING
 
 
 def log_uniform(random, low, high, size=None):
@@ -238,7 +239,7 @@ def run(seed):
     case = make(seed)
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as patches:
         if case.forced:
-            patches.enter_context(mock.patch.object(base, "float32_margin", return_value=(2, 100)[seed // 2 % 2]))
+            patches.enter_context(tuned(float32_margin=(2, 100)[seed // 2 % 2]))
         rounded, add = [], Products._add_rounded
         patches.enter_context(
             mock.patch.object(

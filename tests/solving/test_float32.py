@@ -11,12 +11,11 @@ from streampca.numerics.block_product import Probe
 from streampca.numerics.products import Precision, Products, Shifted
 from streampca.numerics.workspace import Workspace
 from streampca.pca import fitted_of
-from streampca.solvers import base
 
 
 @pytest.fixture
-def always_rounding(monkeypatch):
-    monkeypatch.setattr(base, "float32_margin", lambda *arguments, **keywords: 100)
+def always_rounding(tune):
+    tune(float32_margin=100)
 
 
 def assert_exact_and_covered(pca, values):
@@ -128,6 +127,6 @@ def test_a_gram_matrix_whose_vectors_are_good_enough_is_not_made_again(always_ro
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_slice_of_the_search(monkeypatch, seed):
-    monkeypatch.undo()  # its matrices are large enough by themselves
+def test_a_slice_of_the_search(tune, seed):
+    tune(as_if_large=False)  # its matrices are large enough by themselves
     assert not (outcome := float32_search.run(seed)).failed, outcome

@@ -4,7 +4,9 @@ import collections
 import dataclasses
 import re
 import shutil
+import sys
 import tempfile
+import types
 
 import h5py
 import numpy as np
@@ -13,10 +15,13 @@ from oracle import assert_exact
 from spectra import SPECTRA, with_spectrum
 
 import streampca
-from streampca import PCA, budget
+from streampca import PCA, budget, solvers
+from streampca.cli import main
 from streampca.formats.chunked import chunks
 from streampca.numerics import eigen
-from streampca.planning import planner
+from streampca.planning.scheduler import fastest
+from streampca.solvers import covariance
+from streampca.solvers.base import Solver
 
 
 def claimed(folder, shape, chunk):
@@ -38,6 +43,39 @@ def test_auto_suits_the_shape(tmp_path, shape, chunk, solver):
     plan = PCA(50, memory="1GB").plan(claimed(tmp_path, shape, chunk))
     assert plan.solver == solver and plan.update_rereads == (solver != "covariance")
     assert plan.peak_memory <= 1e9 and solver in str(plan) and solver in plan._repr_html_()
+
+
+@pytest.mark.parametrize("memory", ["1GB", "2GB", "8GB"])
+@pytest.mark.parametrize("shape", [(500_000, 8000), (100_000, 3000), (6000, 100_000), (20_000, 20_000)])
+def test_the_solver_does_not_follow_from_the_threads(tmp_path, shape, memory):
+    source = claimed(tmp_path, shape, (64, shape[1]))
+    plans = [PCA(50, memory=memory, threads=threads).plan(source) for threads in (1, 2, 16, 128)]
+    assert len({(plan.solver, plan.problem.patience) for plan in plans}) == 1
+    assert all(plan.schedule.bytes <= budget.parse_size(memory) for plan in plans)
+
+
+def test_the_plan_that_is_shown_is_the_one_that_runs(tmp_path, tune):
+    scheduled, shown = [], []
+    tune(scheduler=lambda *job: scheduled.append(job) or fastest(*job))
+    values = with_spectrum("1/i", 300, 20)
+    streampca.fit(values, tmp_path / "m.zarr", on_plan=lambda plan: shown.append(len(scheduled)))
+    assert shown == [len(scheduled)]
+
+
+def test_a_solver_is_one_module_and_one_line(monkeypatch, tmp_path):
+    def summarize(reader, problem):
+        return covariance.SOLVER.summarize(reader, dataclasses.replace(problem, rounding=False))
+
+    module = types.SimpleNamespace(SOLVER=Solver(covariance.SOLVER.costs, summarize, sums_batches="always"))
+    monkeypatch.setitem(sys.modules, "toy_solver", module)
+    monkeypatch.setitem(solvers.SOLVERS, "toy", "toy_solver")
+    values = with_spectrum("1/i", 300, 20)
+    for number, half in enumerate(np.split(values, 2)):
+        np.save(tmp_path / f"{number}.npy", half)
+    assert not main(["fit", str(tmp_path / "0.npy"), "-k", "3", "--solver", "toy", "-o", str(tmp_path / "m.zarr")])
+    pca = streampca.update(tmp_path / "m.zarr", tmp_path / "1.npy").pca
+    assert pca.solver_ == "toy"
+    assert_exact(pca, values)
 
 
 def test_a_refusal_names_a_budget_and_a_k_that_do(tmp_path):
@@ -89,13 +127,12 @@ def test_each_eigensolver_keeps_the_promise(monkeypatch, method, spectrum):
     assert_exact(PCA(5, solver="covariance").fit(values), values)
 
 
-def test_auto_leaves_krylov_once_it_sees_a_flat_spectrum(monkeypatch):
-    arrange, prices = planner.arrange, {1: 50.0, 2: 15.0, 10: 10.0}  # by passes: covariance, gram, krylov
+def test_auto_leaves_krylov_once_it_sees_a_flat_spectrum(tune):
+    def priced(matrix, cost, engine):
+        seconds = 50.0 if cost.keeps_state else 15.0 if cost.passes == 2 else 10.0  # covariance, gram, krylov
+        return dataclasses.replace(fastest(matrix, cost, engine), seconds=seconds)
 
-    def priced(matrix, demand, engine):
-        return dataclasses.replace(arrange(matrix, demand, engine), seconds=prices[demand.passes])
-
-    monkeypatch.setattr(planner, "arrange", priced)
+    tune(scheduler=priced)
     for values, solver in [(with_spectrum("1/i", 500, 700), "krylov"), (with_spectrum("flat", 500, 700), "gram")]:
         pca = PCA(5)
         assert pca.plan(values).solver == "krylov" and pca.fit(values).solver_ == solver and pca.passes_ < 10

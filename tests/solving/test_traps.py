@@ -8,11 +8,10 @@ from spectra import with_spectrum
 
 import streampca
 from streampca import PCA
-from streampca.model import SOLVERS
 from streampca.pca import fitted_of
-from streampca.solvers import krylov
+from streampca.solvers import SOLVERS
 
-solvers = pytest.mark.parametrize("solver", SOLVERS)
+solvers = pytest.mark.parametrize("solver", ["auto", *SOLVERS])
 
 
 def normal(*shape, seed=0):
@@ -150,8 +149,8 @@ def test_krylov_finds_what_only_the_later_recording_has(force, side):
     assert_exact(PCA(4, solver="krylov").fit(values), values)
 
 
-def test_krylov_never_passes_off_an_unconverged_answer(monkeypatch):
-    monkeypatch.setattr(krylov, "_MOST_PASSES", 2)
+def test_krylov_never_passes_off_an_unconverged_answer(tune):
+    tune(most_passes=2)
     with pytest.raises(streampca.AccuracyError, match="did not converge"):
         PCA(5, solver="krylov").fit(normal(400, 400))
 

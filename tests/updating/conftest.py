@@ -2,8 +2,6 @@ import os
 
 import pytest
 
-from streampca.solvers import base
-
 
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
@@ -17,6 +15,6 @@ def without_syncing(monkeypatch):
 
 
 @pytest.fixture
-def rounding(monkeypatch):
+def rounding(tune):
     """Lets even small data be multiplied in float32."""
-    monkeypatch.setattr(base, "_WORTH_ROUNDING", 0)
+    tune(as_if_large=True)

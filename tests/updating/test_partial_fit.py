@@ -14,7 +14,7 @@ from streampca.errors import AccuracyError, BudgetError, DataError, NotFittedErr
 from streampca.pca import fitted_of
 
 VALUES = recording(40, 8)
-ATTRIBUTES = [name for name in vars(PCA) if name.endswith("_") and not name.startswith("_")]
+ATTRIBUTES = [name for name in vars(PCA) if name.endswith("_") and not name.startswith(("_", "model"))]
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

@@ -4,29 +4,26 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import Box, Shape, shape_of, whole
-from streampca.core import results
-from streampca.core.pricing import overlay_bytes
-from streampca.core.results import Placed, Result
-from streampca.costs import Cost
+from streampca.core import projection
+from streampca.core.projection import Placed, Result
 from streampca.errors import DataError, UsageError
+from streampca.execution.blocks import block_shape
 from streampca.execution.engine import Engine
 from streampca.execution.missing import retry_without_missing
-from streampca.execution.reader import reading
-from streampca.execution.schedule import block_shape
+from streampca.execution.reader import open_reader
 from streampca.history import record
 from streampca.matrix.matrix import Matrix
 from streampca.matrix.source import Source, resolve
-from streampca.model import Features, FittedModel, ReadOptions
+from streampca.model import FittedModel, ReadOptions
 from streampca.numerics.workspace import Floats
-from streampca.planning.scheduler import arrange
-from streampca.solvers.base import FLOP32, Problem
+from streampca.planning.scheduler import schedule_for, transform_cost
 from streampca.store.disk import AnyPath
 
 _SCORES = ReadOptions(dataset="scores", features=(-1,), unwritten="fill")
@@ -58,7 +55,7 @@ def transform(fitted: FittedModel, source: Source, engine: Engine, out: Output |
             raise UsageError("the scores of an iterator have no known size: transform its batches one by one")
         return _of_batches(fitted, source, engine)
     matrix = source.matrix(fitted.features)
-    return _stream(fitted, matrix, results.scores(fitted, matrix), engine, out)
+    return _stream(fitted, matrix, projection.scores(fitted, matrix), engine, out)
 
 
 def _of_batches(fitted: FittedModel, source: Source, engine: Engine) -> Floats:
@@ -66,7 +63,7 @@ def _of_batches(fitted: FittedModel, source: Source, engine: Engine) -> Floats:
     parts: list[Floats] = []
     for batch in map(source.of_batch, source.batches or ()):
         matrix = batch.matrix(fitted.features)
-        scores = _stream(fitted, matrix, results.scores(fitted, matrix), engine, None)
+        scores = _stream(fitted, matrix, projection.scores(fitted, matrix), engine, None)
         assert scores is not None
         parts.append(scores)
         engine = engine.less(2 * scores.nbytes)
@@ -83,7 +80,7 @@ def reconstruct(fitted: FittedModel, source: Source, engine: Engine, out: Output
     if source.batches is not None:
         raise UsageError("an iterator has no known size: reconstruct its batches one by one")
     matrix = source.matrix(fitted.features)
-    return _stream(fitted, matrix, results.reconstruction(fitted, matrix), engine, out)
+    return _stream(fitted, matrix, projection.reconstruction(fitted, matrix), engine, out)
 
 
 def inverse_transform(fitted: FittedModel, scores: Any, engine: Engine, out: Output | None) -> Floats | None:
@@ -98,66 +95,31 @@ def inverse_transform(fitted: FittedModel, scores: Any, engine: Engine, out: Out
     if len(header.shape) < 2 or header.shape[-1] != count:
         raise DataError(f"{header.name} has the shape {header.shape}, but scores are (samples, ..., {count})")
     matrix = Source(_SCORES, arrays).matrix()
-    return _stream(fitted, matrix, results.data_from_scores(fitted, matrix), engine, out)
-
-
-def _demand(matrix: Matrix, count: int, model_bytes: int, tail: Features | None, stages: int) -> Cost:
-    """For applying `count` components. The result's rows are the features `tail`, or scores if that is None."""
-    width, kept = (tail.size, tail.count) if tail else (count, count)
-    components = count * (tail.count if tail else matrix.columns)
-    longest = max(width, matrix.features.size)
-    return Cost(
-        "rows",
-        lines=max(1, min(128, 2**28 // longest), 2**20 // max(width, matrix.columns)),
-        seconds=(3 * components * FLOP32 * stages + 2e-9 * width) / matrix.columns,
-        overhead=16,
-        line_bytes=8 * count + 32 * kept + 16 * (width - kept),
-        thread_bytes=8 << 20,
-        fixed_bytes=model_bytes + stages * 8 * components,
-    )
-
-
-def job_bytes(matrix: Matrix, count: int, model_bytes: int, engine: Engine, *, back: bool = False) -> int:
-    """The peak of streaming the scores of `matrix` to a file, or with `back` its reconstruction."""
-    cost = _demand(matrix, count, model_bytes, matrix.features if back else None, 1 + back)
-    return arrange(matrix, cost, engine).bytes
-
-
-def with_scores(engine: Engine, *, in_memory: bool) -> Engine:
-    """An engine whose plans for a fit also cover the scores that are computed after it."""
-
-    def afterwards(problem: Problem, model_bytes: int, engine: Engine) -> int:
-        matrix = problem.matrix
-        # Of a fraction or a rule, all that is known is that it keeps a component.
-        count = 1 if isinstance(problem.settings.n_components, float | str) else problem.count
-        size = in_memory * math.prod(matrix.joined.shape) * count * (4 if matrix.dtype == np.float32 else 8)
-        return size + job_bytes(matrix, problem.count, model_bytes, engine.less(size))
-
-    return replace(engine, afterwards=afterwards)
+    return _stream(fitted, matrix, projection.data_from_scores(fitted, matrix), engine, out)
 
 
 def _stream(fitted: FittedModel, matrix: Matrix, result: Result, engine: Engine, out: Output | None) -> Floats | None:
     size = math.prod(result.shape) * result.dtype.itemsize
-    model_bytes = fitted.nbytes + overlay_bytes(fitted, besides=matrix.overlays)
+    model_bytes = fitted.nbytes + fitted.overlay_bytes(besides=matrix.overlays)
     tail = None if result.name == "scores" else result.tail
-    cost = _demand(matrix, len(fitted.results.values), model_bytes, tail, len(result.stages))
+    cost = transform_cost(matrix, len(fitted.results.values), model_bytes, tail, len(result.stages))
     if out is None:
-        way = arrange(matrix, cost, engine.less(size))
+        schedule = schedule_for(matrix, cost, engine.less(size))
         remedy = ", or stream them to a file with out="
-        engine.budget.check(f"holding the {result.name} in memory", size + way.bytes, remedy)
+        engine.budget.check(f"holding the {result.name} in memory", size + schedule.bytes, remedy)
         engine = engine.less(size)
     else:
-        way = arrange(matrix, cost, engine)
-        engine.budget.check(f"computing the {result.name}", way.bytes)
+        schedule = schedule_for(matrix, cost, engine)
+        engine.budget.check(f"computing the {result.name}", schedule.bytes)
     run = matrix.runs[0]
-    piece = block_shape(run, "rows", (1,) * len(run.shape), way.lines)
+    piece = block_shape(run, "rows", (1,) * len(run.shape), schedule.lines)
     samples = matrix.joined.place(0, whole([piece[axis] for axis in run.axes.samples]))
     chunks = result.ordered(shape_of(samples), result.tail.shape)
 
     with _destination(fitted, matrix, result, chunks, out) as (array, write):
 
         def attempt(matrix: Matrix) -> None:
-            with reading(matrix, way, engine, tallying=False) as reader:
+            with open_reader(matrix, schedule, engine) as reader:
                 reader.map(result, write, result.name, anywhere=out is not None)
 
         retry_without_missing(matrix, engine, attempt)

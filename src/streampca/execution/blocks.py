@@ -1,21 +1,73 @@
-"""A matrix as numbered blocks of rows or of columns, each read as one tile and computed on in pieces."""
+"""A matrix as numbered blocks of rows or of columns, cut as a schedule says.
+
+A block is read as one tile of whole chunks, and computed on in pieces that fit in the cache.
+"""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.boxes import Box, Grid, Shape, shape_of, whole, within
-from streampca.execution.schedule import Schedule, block_shape
+from streampca.boxes import Box, Grid, Shape, grow, shape_of, whole, within
+from streampca.costs import Side
 from streampca.matrix.matrix import Matrix
 from streampca.matrix.pieces import Piece, Undivided, final_box, make_piece
 from streampca.matrix.run import Run
 from streampca.matrix.tiles import Tiles, grid_of, phase_of, read, unit_of
 from streampca.numerics.workspace import Workspace, order_of
+
+Staging = Literal["none", "memory", "scratch"]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a job's passes are cut, staged and shared among threads. A line is a row or a column, as `side` says."""
+
+    side: Side
+    lines: int
+    """How many are in a piece."""
+    tile_lines: int
+    bytes: int
+    """The job's peak."""
+    seconds: float
+    staging: Staging = "none"
+    """Where the data is decoded to before the passes, if anywhere."""
+    threads: int = 1
+    shared: bool = True
+    """Whether the threads work on one block together, rather than each on its own."""
+    aligned: bool = True
+    """Whether tiles are whole chunks. If not, some chunks are decoded more than once."""
+    task_tiles: tuple[int, int] = (1, 1)
+    """The most and the fewest tiles in a task."""
+    early_passes: int = 0
+    """The passes that the steps along time need first, for the sums of the series."""
+    staging_values: int = 0
+    """How many values are copied to scratch at a time."""
+    held_bytes: int = 0
+    """What stays in memory throughout: staged data, overlays and the sums of the series."""
+    scratch_bytes: int = 0
+
+
+def line_axes(run: Run, side: Side) -> Shape:
+    """The axes that blocks are cut along, as they are stored."""
+    return run.sample_order if side == "rows" else tuple(axis for axis in run.header.order if axis in run.axes.features)
+
+
+def block_shape(run: Run, side: Side, unit: Shape, lines: int) -> Shape:
+    """A multiple of `unit` along the line axes that has about `lines` lines, and the whole of the other axes."""
+    axes, shape = line_axes(run, side), run.shape
+    cut = [axis for axis in axes if not (axis == run.axes.time and run.averages)]
+    least = [unit[axis] if axis in cut else size for axis, size in enumerate(shape)]
+    return grow(least, shape, cut, lines * (math.prod(shape) // lines_in(shape, axes)))
+
+
+def lines_in(shape: Shape, axes: Shape) -> int:
+    return math.prod(shape[axis] for axis in axes)
+
 
 Witness = Callable[[int, Box, NDArray[Any]], None]
 """Is shown each tile as it is stored: the number of its run, its box and its values."""
@@ -23,6 +75,8 @@ Witness = Callable[[int, Box, NDArray[Any]], None]
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
+    """The blocks of one matrix under one schedule."""
+
     matrix: Matrix
     schedule: Schedule
     ahead: dict[int, list[NDArray[Any]]] = field(default_factory=dict)
@@ -34,7 +88,7 @@ class Blocks:
 
     @cached_property
     def tiles(self) -> Tiles:
-        """For columns, those of one run stand for all."""
+        """The tiles, one for each block. For blocks of columns, those of one run stand for all the runs."""
         runs, way = self.matrix.runs, self.schedule
         if not self.by_rows:
             runs = (max(runs, key=lambda run: math.prod(self._tile(run, 1)) // math.prod(run.sample_shape)),)
@@ -64,6 +118,7 @@ class Blocks:
         return size if self.by_rows else size * self.matrix.rows // max(1, self.tiles.runs[0].rows)
 
     def pieces(self, block: int, workspace: Workspace, witness: Witness | None = None) -> Iterator[Piece]:
+        """Read a block, and yield its pieces with their masks and steps applied."""
         number, tile = self.tiles[block]
         boxes = self._boxes(number, tile)
         stored = self.ahead.pop(block, None) or self.read(block, workspace)

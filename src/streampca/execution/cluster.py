@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streampca.errors import DataError, StreamPCAError, UsageError, require
-from streampca.execution import threads
-from streampca.execution.work import S, Work, run_task
+from streampca.execution.passes import Pass, S, on_threads, run_task
 from streampca.formats.urls import public
 from streampca.numerics.moments import NotFiniteError
 from streampca.numerics.workspace import Workspace, spans
@@ -174,7 +173,7 @@ def _seats(client: Any) -> list[str]:
 
 
 def summaries(
-    work: Work[S], tasks: Sequence[range], client: Any, lanes: int, done: Callable[[int], None], *, merged: bool = True
+    work: Pass[S], tasks: Sequence[range], client: Any, lanes: int, done: Callable[[int], None], *, merged: bool = True
 ) -> Iterator[tuple[S, int]]:
     """The summary of each wave of tasks, in order, with the number of the block after it.
 
@@ -186,7 +185,7 @@ def summaries(
     contents = PassInputs(work, require("distributed", "cluster").Future)
     if contents.is_here:
         _log.info("the data is in this process, so this pass runs here")
-        yield from threads.summaries(work, tasks, describe(client)[1], done)
+        yield from on_threads(work, tasks, describe(client)[1], done)
         return
     with _explained():
         for future in contents.futures:  # tasks that waited for these could take every thread that might make them

@@ -1,48 +1,138 @@
-"""Where and with what a job runs, and the fold itself."""
+"""Where and with what a job runs, and the fold that turns a pass into one summary."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from streampca.budget import Budget, loading_within, parse_threads
-from streampca.execution import cluster, progress, threads
-from streampca.execution.checkpoints import Journal
-from streampca.execution.work import S, Work
+from streampca.costs import Cost
+from streampca.execution.blocks import Schedule
+from streampca.execution.checkpoints import Checkpoint, Journal
+from streampca.execution.passes import Pass, S, Storable, on_threads, progress_bar
+from streampca.matrix.matrix import Matrix
+from streampca.matrix.tiles import TILE_BYTES
+from streampca.model import check_choice
 from streampca.numerics.workspace import Workspace
 from streampca.system.blas import blas_threads
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """Choices that streampca otherwise makes itself. Tests and experiments pass one to `tuned`."""
+
+    scheduler: Callable[[Matrix, Cost, "Engine"], Schedule] | None = None
+    """Picks each schedule, in place of `planning.scheduler.fastest`."""
+    tile_bytes: int = TILE_BYTES
+    as_if_large: bool = False
+    """Whether small data gets the threads and the float32 products that only pay on large data."""
+    float32_margin: float | None = None
+    """In place of the estimate from a sample: at 1 or more, float32 is tried."""
+    sketch_rank: int | None = None
+    """In place of the usual rank of a sketch."""
+    most_passes: int = 500
+    """After these, an iterative solver gives up."""
+
+
+UNTUNED = Tuning()
+_tuning = ContextVar("tuning", default=UNTUNED)
+
+
+@contextlib.contextmanager
+def tuned(**choices: Any) -> Iterator[None]:
+    """Give these fields of `Tuning` to each job that starts inside the block."""
+    token = _tuning.set(replace(_tuning.get(), **choices))
+    try:
+        yield
+    finally:
+        _tuning.reset(token)
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a user lets a job use, as `PCA` takes it. No model stores these."""
+
+    memory: int | str | Budget | None = None
+    threads: int | None = None
+    client: Any = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        Budget.of(self.memory)
+        if self.threads is not None:
+            parse_threads(self.threads)
+        if self.progress is not None:
+            check_choice("progress", self.progress, (True, False))
+
+    def take_from(self, keywords: Mapping[str, Any]) -> tuple["Resources", dict[str, Any]]:
+        """These resources, overridden by the `keywords` that name one and are not None; and the other keywords."""
+        given = {name: keywords[name] for name in vars(self) if keywords.get(name) is not None}
+        return replace(self, **given), {name: value for name, value in keywords.items() if name not in vars(self)}
+
+    def local(self) -> "Resources":
+        """For work that is too small to send to a cluster or to show a bar for."""
+        return Resources(self.memory, self.threads, None, False)
+
+    @contextlib.contextmanager
+    def engine(self) -> Iterator["Engine"]:
+        """The engine for one job."""
+        budget, threads = Budget.of(self.memory), parse_threads(self.threads)
+        if budget.given is None and self.threads and self.client is None:
+            budget = replace(budget, threads=threads)
+        engine = Engine(budget, threads, threads, progress=self._shows_progress(), tuning=_tuning.get())
+        with blas_threads(threads), loading_within(budget), np.errstate(all="ignore"):  # kernels check their results
+            if self.client is None:
+                yield engine
+                return
+            from streampca.execution import cluster
+
+            with cluster.connected(self.client) as client:
+                lanes, threads, limit = cluster.describe(client)
+                if budget.given is None and limit:
+                    budget = Budget(min(budget.total, limit // 2), budget.reserved)
+                yield replace(engine, budget=budget, threads=threads, lanes=lanes, client=client)
+
+    def _shows_progress(self) -> bool:
+        """By default, only on a terminal or in a notebook."""
+        if self.progress is not None:
+            return bool(self.progress)
+        return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+@dataclass(frozen=True)
 class Engine:
+    """Runs passes, on this machine's threads or on a Dask cluster."""
+
     budget: Budget
     threads: int
-    """In one process."""
+    """How many threads there are in one process."""
     lanes: int
     """How many tasks run at once, on all machines."""
     client: Any = None
     progress: bool = False
     journal: Journal | None = None
-    afterwards: Callable[[Any, int, "Engine"], int] | None = None
-    """For a job that goes on after its fit: the bytes of the rest, given the fit's `Problem` and its model's bytes."""
+    tuning: Tuning = UNTUNED
 
     def less(self, size: int) -> "Engine":
-        """The same, with `size` bytes of the budget taken."""
+        """The same engine, with `size` bytes of the budget taken."""
         return replace(self, budget=self.budget.less(size))
 
     def using(self, count: int) -> "Engine":
-        """The same, with fewer threads if it runs here."""
+        """The same engine, with at most `count` threads if it runs here."""
         return replace(self, threads=count, lanes=count) if self.client is None and count < self.threads else self
 
     def local(self) -> "Engine":
+        """The same engine, running in this process."""
         return self if self.client is None else replace(self, client=None, lanes=self.threads)
 
     @contextlib.contextmanager
     def team(self) -> Iterator[Workspace]:
-        """A worker that has all the threads."""
+        """A workspace that has all the threads. They start only if it uses them."""
         with blas_threads(1):
             if self.threads == 1:
                 yield Workspace()
@@ -53,53 +143,58 @@ class Engine:
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def fold(self, work: Work[S], label: str, name: str = "", revive: Callable[[Any], S] | None = None) -> S:
-        """The summary of all the blocks. Given a `name` that tells it from any other fold, it is checkpointed."""
-        journal = self.journal if name and revive else None
-        blocks, total, first = work.tasks[-1].stop if work.tasks else 0, None, 0
-        if journal and revive and (saved := journal.recall(name)):
-            total, first = revive(saved[0]), saved[1]
+    def fold(self, work: Pass[S], checkpoint: Checkpoint[S] | None = None) -> S:
+        """The summary of all the blocks. With a `checkpoint` and a journal, it is saved on the way and resumed."""
+        total, first = None, 0
+        if self.journal and checkpoint and (saved := self.journal.recall(checkpoint.name)):
+            total, first = checkpoint.restore(saved[0]), saved[1]
             del saved
-        with progress.bar(work, label, first, self.progress) as done:
+        with progress_bar(work, first, self.progress) as done:
             steps = self._together if work.shared and self.client is None else self._apart
             with contextlib.closing(steps(work, total, first, done)) as totals:  # type: ignore[type-var]
                 for total, reached in totals:
-                    if journal and blocks > 1:
-                        journal.offer(name, total, reached, finished=reached == blocks)
+                    if self.journal and checkpoint and work.blocks > 1:
+                        finished = reached == work.blocks
+                        self.journal.offer(checkpoint.name, cast(Storable, total), reached, finished=finished)
         return work.start() if total is None else total
 
-    def gather(self, work: Work[S], label: str, take: Callable[[S], None]) -> None:
+    def gather(self, work: Pass[S], take: Callable[[S], None]) -> None:
         """Hand each task's summary to `take` in this process, in order, instead of merging them."""
-        with progress.bar(work, label, 0, self.progress) as done, self._parts(work, 0, done, merged=False) as parts:
+        with progress_bar(work, 0, self.progress) as done, self._summaries(work, 0, done, merged=False) as parts:
             for part, _ in parts:
                 take(part)
 
     @contextlib.contextmanager
-    def _parts(
-        self, work: Work[S], first: int, done: Callable[[int], None], *, merged: bool = True
+    def _summaries(
+        self, work: Pass[S], first: int, done: Callable[[int], None], *, merged: bool = True
     ) -> Iterator[Iterator[tuple[S, int]]]:
+        """The summaries of the tasks from the block `first` on, each with the number of the block after it."""
         tasks = [task for task in work.tasks if task.start >= first]
         if self.client is None:
-            parts = threads.summaries(work, tasks, self.threads, done)
+            parts = on_threads(work, tasks, self.threads, done)
         else:
+            from streampca.execution import cluster
+
             parts = cluster.summaries(work, tasks, self.client, self.lanes, done, merged=merged)
         with blas_threads(1), contextlib.closing(parts):  # type: ignore[type-var]
             yield parts
 
     def _together(
-        self, work: Work[S], total: S | None, first: int, done: Callable[[int], None]
+        self, work: Pass[S], total: S | None, first: int, done: Callable[[int], None]
     ) -> Iterator[tuple[S, int]]:
+        """The running total after each block, with all the threads working on that block."""
         total = work.start() if total is None else total
         with self.team() as workspace:
-            for block in range(first, work.tasks[-1].stop if work.tasks else 0):
+            for block in range(first, work.blocks):
                 work.add(total, block, workspace)
                 done(block)
                 yield total, block + 1
 
     def _apart(
-        self, work: Work[S], total: S | None, first: int, done: Callable[[int], None]
+        self, work: Pass[S], total: S | None, first: int, done: Callable[[int], None]
     ) -> Iterator[tuple[S, int]]:
-        with self._parts(work, first, done) as parts:
+        """The running total after each task, with each thread working on a task of its own."""
+        with self._summaries(work, first, done) as parts:
             for part, reached in parts:
                 if total is None:
                     total = part
@@ -107,20 +202,3 @@ class Engine:
                     total.merge(part, Workspace())
                 del part
                 yield total, reached
-
-
-@contextlib.contextmanager
-def running(memory: object, thread_count: int | None, client: Any, shown: bool | None) -> Iterator[Engine]:
-    """The engine for one job."""
-    budget, count = Budget.of(memory), parse_threads(thread_count)
-    if budget.given is None and thread_count and client is None:
-        budget = replace(budget, threads=count)
-    with blas_threads(count), loading_within(budget), np.errstate(all="ignore"):  # kernels check their own results
-        if client is None:
-            yield Engine(budget, count, count, progress=progress.wanted(shown))
-            return
-        with cluster.connected(client) as client:
-            lanes, count, limit = cluster.describe(client)
-            if budget.given is None and limit:
-                budget = Budget(min(budget.total, limit // 2), budget.reserved)
-            yield Engine(budget, count, lanes, client, progress.wanted(shown))

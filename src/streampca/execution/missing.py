@@ -30,10 +30,11 @@ def retry_without_missing(matrix: Matrix, engine: Engine, job: Callable[[Matrix]
             return job(matrix)
         except NotFiniteError:
             pass  # leaves the traceback, and the blocks that it holds
-        matrix = _survey(matrix, engine)
+        matrix = without_missing(matrix, engine)
 
 
-def _survey(matrix: Matrix, engine: Engine) -> Matrix:
+def without_missing(matrix: Matrix, engine: Engine) -> Matrix:
+    """After a pass has met a value that is not finite: the matrix less what may be left out, or an error."""
     engine = engine.less(matrix.overlay_bytes)
     if not matrix.settled:
         matrix = replace(matrix, settled=True)
@@ -95,8 +96,8 @@ def _search(run: Run, engine: Engine, over: tuple[int, ...], pick: Callable[[Run
             )
         marks.mark(box, pick(run, box, np.isnan(values)))
 
-    work, engine = sweep([run], lambda: _Marks(np.zeros(shape, bool)), visit, engine, summary_bytes=math.prod(shape))
-    return engine.fold(work, "finding missing values").flags
+    label, size = "finding missing values", math.prod(shape)
+    return sweep([run], lambda: _Marks(np.zeros(shape, bool)), visit, engine, label, summary_bytes=size).flags
 
 
 def _empty_series(run: Run, engine: Engine) -> Flags:

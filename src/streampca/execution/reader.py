@@ -1,36 +1,42 @@
-"""Passes over a matrix: a kernel's summary of all its pieces."""
+"""Passes over a matrix, which give each of its pieces to a solver's kernel."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol
+from typing import Any, Generic, Protocol, Self, TypeVar
 
-from numpy.typing import NDArray
-
-from streampca.execution.blocks import Blocks
+from streampca.execution.blocks import Blocks, Schedule
+from streampca.execution.checkpoints import Checkpoint
 from streampca.execution.engine import Engine
-from streampca.execution.schedule import Schedule
-from streampca.execution.series_sums import with_sums
+from streampca.execution.passes import Collected, Pass, S, Storable
 from streampca.execution.staging import staged
+from streampca.execution.sweeps import with_series_sums
 from streampca.execution.tally import Tally
-from streampca.execution.work import Collected, S, T, unflatten
 from streampca.matrix.matrix import Matrix
 from streampca.matrix.pieces import Piece
+from streampca.numerics.arrays import Arrays, named, under
 from streampca.numerics.workspace import Workspace
 
-Compute = Callable[[Piece, Workspace], T]
+T = TypeVar("T")
+Stored = TypeVar("Stored", bound=Storable)
 
 
 class Kernel(Protocol[S]):
-    def start(self) -> S: ...
+    """What a pass computes. Picklable, so that a cluster can run it."""
 
-    def add(self, summary: S, piece: Piece, workspace: Workspace) -> None: ...
+    def start(self) -> S:
+        """An empty summary."""
+
+    def add(self, summary: S, piece: Piece, workspace: Workspace) -> None:
+        """Add one piece to `summary`."""
 
 
 @dataclass(frozen=True)
-class _Mapping(Generic[T]):
-    compute: Compute[T]
+class _MapKernel(Generic[T]):
+    """Computes a result for each piece, and hands it to `take`, or else collects it."""
+
+    compute: Callable[[Piece, Workspace], T]
     take: Callable[[T], None] | None
 
     def start(self) -> Collected:
@@ -42,54 +48,47 @@ class _Mapping(Generic[T]):
 
 @dataclass
 class _Tallied(Generic[S]):
+    """A kernel's summary, and the tally of the same blocks."""
+
     summary: S
     tally: Tally = field(default_factory=Tally)
 
-    def merge(self, other: "_Tallied[S]", workspace: Workspace) -> None:
+    def merge(self, other: Self, workspace: Workspace) -> None:
         self.summary.merge(other.summary, workspace)
         self.tally.merge(other.tally, workspace)
 
+    def to_arrays(self: "_Tallied[Stored]") -> Arrays:
+        return named(self.summary.to_arrays(), "summary.") | named(self.tally.to_arrays(), "tally.")
 
-@dataclass(frozen=True, eq=False)
-class _Pass(Generic[S]):
-    blocks: Blocks
-    kernel: Kernel[S]
-    tasks: list[range]
-    shared: bool
-    tallying: bool = False
-    every_piece: bool = False
-    """Even those that are masked entirely."""
 
-    def bytes_in(self, block: int) -> int:
-        return self.blocks.bytes_in(block)
+def _start(kernel: Kernel[S]) -> _Tallied[S]:
+    return _Tallied(kernel.start())
 
-    def start(self) -> _Tallied[S]:
-        return _Tallied(self.kernel.start())
 
-    def add(self, total: _Tallied[S], block: int, workspace: Workspace) -> None:
-        matrix = self.blocks.matrix
-        witness = functools.partial(total.tally.see_tile, matrix) if self.tallying else None
-        for piece in self.blocks.pieces(block, workspace, witness):
-            if piece.values.size or self.every_piece:
-                self.kernel.add(total.summary, piece, workspace)
-                if self.tallying:
-                    total.tally.see_piece(matrix, piece)
+def _add_block(
+    blocks: Blocks, kernel: Kernel[S], tallying: bool, total: _Tallied[S], block: int, workspace: Workspace
+) -> None:
+    witness = functools.partial(total.tally.see_tile, blocks.matrix) if tallying else None
+    for piece in blocks.pieces(block, workspace, witness):
+        if piece.values.size or isinstance(kernel, _MapKernel):  # a result has a place for what is masked
+            kernel.add(total.summary, piece, workspace)
+            if tallying:
+                total.tally.see_piece(blocks.matrix, piece)
 
 
 @dataclass
 class Reader:
+    """Makes any number of passes over one matrix, on one schedule."""
+
     blocks: Blocks
     engine: Engine
     """Its budget is what staging has left."""
-    planned_room: float
-    """The room that the plan was made for."""
     name: str
+    """Tells this matrix and schedule from any other in a checkpoint."""
     passes: int
-    tally: Tally | None
-
-    @property
-    def matrix(self) -> Matrix:
-        return self.blocks.matrix
+    """How many it has made."""
+    tally: Tally | None = None
+    """What the first fold noted on its way."""
 
     def first_piece(self) -> Piece:
         """A look at the data that costs no second read of it."""
@@ -102,20 +101,21 @@ class Reader:
                     return piece
         raise AssertionError("a matrix has values")
 
-    def fold(self, kernel: Kernel[S], kind: type[S], label: str, name: str) -> S:
-        """One pass. `name` tells it from any other that a checkpoint could hold."""
+    def fold(self, kernel: Kernel[Stored], kind: type[Stored], label: str, name: str) -> Stored:
+        """The kernel's summary, a `kind`, of all the pieces. `name` tells this pass from any other in a checkpoint."""
 
-        def revive(arrays: Mapping[str, NDArray[Any]]) -> _Tallied[S]:
-            return _Tallied(unflatten(kind, arrays, "summary."), unflatten(Tally, arrays, "tally."))
+        def restore(arrays: Arrays) -> _Tallied[Stored]:
+            return _Tallied(kind.from_arrays(under("summary.", arrays)), Tally.from_arrays(under("tally.", arrays)))
 
-        way = self.blocks.schedule
-        work = _Pass(self.blocks, kernel, self._tasks(*way.task_tiles), way.shared, tallying=self.tally is None)
-        total = self.engine.using(way.threads).fold(work, label, f"{self.name} {name}", revive)
+        work = self._pass(kernel, label, self.blocks.schedule.task_tiles, tallying=self.tally is None)
+        total = self._scheduled.fold(work, Checkpoint(f"{self.name} {name}", restore))
         self.blocks.ahead.clear()
         self.passes, self.tally = self.passes + 1, self.tally or total.tally
         return total.summary
 
-    def map(self, compute: Compute[T], take: Callable[[T], None], label: str, *, anywhere: bool = False) -> None:
+    def map(
+        self, compute: Callable[[Piece, Workspace], T], take: Callable[[T], None], label: str, *, anywhere: bool = False
+    ) -> None:
         """One pass that hands `take` the result for each piece, masked or not, from any thread and in any order.
 
         On a cluster the results travel to this process, unless `take` works `anywhere`.
@@ -125,29 +125,35 @@ class Reader:
             for item in part.summary.items:
                 take(item)
 
-        way, on_the_spot = self.blocks.schedule, anywhere or self.engine.client is None
-        kernel = _Mapping(compute, take if on_the_spot else None)
-        # Results that travel are held until their task ends, so those tasks are short.
-        sizes = way.task_tiles if on_the_spot else tuple(min(size, 4) for size in way.task_tiles)
-        work = _Pass(self.blocks, kernel, self._tasks(*sizes), way.shared, every_piece=True)
-        if on_the_spot:
-            self.engine.using(way.threads).fold(work, label)
-        else:
-            self.engine.gather(work, label, take_all)
+        sizes = self.blocks.schedule.task_tiles
+        if anywhere or self.engine.client is None:
+            self._scheduled.fold(self._pass(_MapKernel(compute, take), label, sizes))
+        else:  # results that travel are held until their task ends, so those tasks are short
+            short = [min(size, 4) for size in sizes]
+            self._scheduled.gather(self._pass(_MapKernel(compute, None), label, short), take_all)
         self.passes += 1
 
-    def _tasks(self, most: int, fewest: int) -> list[range]:
-        return self.blocks.tiles.tasks(most, fewest, self.engine.using(self.blocks.schedule.threads).lanes)
+    @property
+    def _scheduled(self) -> Engine:
+        """The engine, with as many threads as the schedule has."""
+        return self.engine.using(self.blocks.schedule.threads)
+
+    def _pass(self, kernel: Kernel[Any], label: str, task_tiles: Sequence[int], *, tallying: bool = False) -> Pass[Any]:
+        blocks, (most, fewest) = self.blocks, task_tiles
+        start, add = functools.partial(_start, kernel), functools.partial(_add_block, blocks, kernel, tallying)
+        tasks = blocks.tiles.tasks(most, fewest, self._scheduled.lanes)
+        return Pass(label, start, add, blocks.bytes_in, tasks, blocks.schedule.shared)
 
 
 @contextlib.contextmanager
-def reading(matrix: Matrix, schedule: Schedule, engine: Engine, *, tallying: bool = True) -> Iterator[Reader]:
+def open_reader(matrix: Matrix, schedule: Schedule, engine: Engine) -> Iterator[Reader]:
+    """A reader, once the data is staged and the steps along time have the sums that they need."""
     name = f"{matrix.rows} x {matrix.columns} {schedule} {engine.lanes}" if engine.journal else ""
     with staged(matrix.runs, schedule, engine) as runs:
-        room, engine = engine.budget.room, engine.less(schedule.held_bytes)
+        engine = engine.less(schedule.held_bytes)
         runs = [run.with_regressors() for run in runs]
         blocks, passes = Blocks(matrix if tuple(runs) == matrix.runs else matrix.having(runs), schedule), 0
         if needy := [number for number, run in enumerate(runs) if run.steps and blocks.cuts_series(number)]:
-            summed, passes = with_sums(runs, needy, engine, name)
+            summed, passes = with_series_sums(runs, needy, engine, name)
             blocks = Blocks(matrix.having(summed), schedule)
-        yield Reader(blocks, engine, room, name, passes, None if tallying else Tally())
+        yield Reader(blocks, engine, name, passes)

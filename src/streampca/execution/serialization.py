@@ -11,7 +11,7 @@ import cloudpickle
 import numpy as np
 
 from streampca.errors import DataError, StreamPCAError, UsageError
-from streampca.execution.work import Work
+from streampca.execution.passes import Pass
 from streampca.formats import Array
 from streampca.formats.urls import is_url
 
@@ -36,7 +36,7 @@ def _found_in(root: object, kinds: tuple[type, ...]) -> list[Any]:
 class PassInputs:
     """What sending a pass would involve."""
 
-    def __init__(self, work: Work[Any], future_kind: type) -> None:
+    def __init__(self, work: Pass[Any], future_kind: type) -> None:
         arrays: list[Array] = _found_in(work, (Array,))
         places = {array.header.location for array in arrays}
         self.paths = sorted(place for place in places if place and not is_url(place))
@@ -69,7 +69,7 @@ class PassInputs:
 class PackedPass:
     """Work that Dask moves without looking inside it, and a worker unpacks once."""
 
-    def __init__(self, work: Work[Any], paths: list[str]) -> None:
+    def __init__(self, work: Pass[Any], paths: list[str]) -> None:
         self._pickled: bytes = cloudpickle.dumps(work)
         self._paths = paths
 
@@ -79,7 +79,7 @@ class PackedPass:
     def __sizeof__(self) -> int:
         return len(self._pickled)
 
-    def unpack(self) -> Work[Any]:
+    def unpack(self) -> Pass[Any]:
         if "_work" not in vars(self):
             # Without this, every chunk of a Zarr store that a worker cannot see would be read as the fill value.
             if unseen := next((path for path in self._paths if not os.path.exists(path)), None):
@@ -87,5 +87,5 @@ class PackedPass:
                     f"{unseen} does not exist for the worker on {socket.gethostname()}: "
                     "put the inputs where every worker sees them under the same path"
                 )
-            self._work: Work[Any] = pickle.loads(self._pickled)
+            self._work: Pass[Any] = pickle.loads(self._pickled)
         return self._work

@@ -8,7 +8,7 @@ import math
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from streampca.boxes import Box, Grid, grow, overlap, shape_of, whole, within
 from streampca.budget import format_size
 from streampca.errors import StoreError
+from streampca.execution.blocks import Schedule, block_shape, line_axes
 from streampca.execution.engine import Engine
-from streampca.execution.schedule import Schedule, block_shape, line_axes
-from streampca.execution.work import Collected
+from streampca.execution.passes import Collected, Pass
 from streampca.formats import Array, allocate
 from streampca.formats.binary import box_io
 from streampca.formats.objects.numpy_array import InMemory
@@ -30,7 +30,9 @@ from streampca.numerics.workspace import Workspace
 from streampca.system.scratch import scratch_folder
 
 
-class Held(InMemory):
+class _MemoryCopy(InMemory):
+    """A run's values in memory, in their stored type and order."""
+
     def __init__(self, run: Run) -> None:
         super().__init__(allocate(run.header, run.shape))
         self.header = replace(self.header, order=run.header.order)
@@ -40,8 +42,11 @@ class Held(InMemory):
         run.view.verify_after(box)
 
 
-class Spilled(Array):
-    """A copy in cells: what a box that is written shares with a box that will be read. Each cell is one stretch."""
+class _ScratchCopy(Array):
+    """A run's values in a scratch file, in cells.
+
+    A cell is what a box that is written shares with a box that will be read, so that both are long stretches.
+    """
 
     def __init__(self, run: Run, written: Grid, wanted: Grid, folder: str, descriptor: int, offset: int) -> None:
         self._folder, self._descriptor, self._offset = folder, descriptor, offset
@@ -84,26 +89,11 @@ class Spilled(Array):
         return out
 
 
-@dataclass(frozen=True, eq=False)
-class _Copying:
-    tiles: Tiles
-    copies: Sequence[Held | Spilled]
-    lanes: int
-    shared = False
-
-    @functools.cached_property
-    def tasks(self) -> list[range]:
-        return self.tiles.tasks(16, 1, self.lanes)
-
-    def bytes_in(self, block: int) -> int:
-        return self.tiles.bytes_in(block)
-
-    def start(self) -> Collected:
-        return Collected()
-
-    def add(self, summary: Collected, block: int, workspace: Workspace) -> None:
-        number, box = self.tiles[block]
-        self.copies[number].fill(self.tiles.runs[number], box, workspace)
+def _copy_tile(
+    tiles: Tiles, copies: Sequence[_MemoryCopy | _ScratchCopy], summary: Collected, block: int, workspace: Workspace
+) -> None:
+    number, box = tiles[block]
+    copies[number].fill(tiles.runs[number], box, workspace)
 
 
 @contextlib.contextmanager
@@ -129,13 +119,17 @@ def checked_scratch(size: int) -> str:
 
 @contextlib.contextmanager
 def staged(runs: Sequence[Run], schedule: Schedule, engine: Engine) -> Iterator[Sequence[Run]]:
+    """The runs, reading from a decoded copy if the schedule has one. The copy lasts as long as the block."""
     if schedule.staging == "none":
         yield runs
         return
-    copies: list[Held | Spilled]
+    copies: list[_MemoryCopy | _ScratchCopy]
     with contextlib.ExitStack() as stack:
         if schedule.staging == "memory":
-            grids, copies = [grid_of(run, natural_tile(run.header)) for run in runs], [Held(run) for run in runs]
+            grids, copies = (
+                [grid_of(run, natural_tile(run.header, engine.tuning.tile_bytes)) for run in runs],
+                [_MemoryCopy(run) for run in runs],
+            )
         else:
             folder = checked_scratch(schedule.scratch_bytes)
             with _scratch_errors(folder):  # the file has no name to leave behind
@@ -146,11 +140,13 @@ def staged(runs: Sequence[Run], schedule: Schedule, engine: Engine) -> Iterator[
                 order = (*lines, *(axis for axis in run.header.order if axis not in lines))
                 grids.append(grid_of(run, grow(unit_of(run.header), run.shape, order, schedule.staging_values)))
                 wanted = block_shape(run, schedule.side, (1,) * len(order), schedule.tile_lines)
-                copies.append(Spilled(run, grids[-1], Grid(whole(run.shape), wanted), folder, descriptor, offset))
+                copies.append(_ScratchCopy(run, grids[-1], Grid(whole(run.shape), wanted), folder, descriptor, offset))
                 offset += math.prod(run.shape) * run.header.dtype.itemsize
         each = (
             reading_bytes(runs) + 2 * schedule.staging_values * np.result_type(*{r.header.dtype for r in runs}).itemsize
         )
         engine = engine.using(max(1, int((engine.budget.room - schedule.held_bytes) // each)))
-        engine.fold(_Copying(Tiles(runs, grids), copies, engine.lanes), "decoding")
+        tiles = Tiles(runs, grids)
+        add = functools.partial(_copy_tile, tiles, copies)
+        engine.fold(Pass("decoding", Collected, add, tiles.bytes_in, tiles.tasks(16, 1, engine.lanes)))
         yield [replace(run, staged=copy) for run, copy in zip(runs, copies, strict=True)]

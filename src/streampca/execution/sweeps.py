@@ -1,15 +1,19 @@
-"""Passes over runs as they are stored."""
+"""Passes over runs as they are stored, before any mask or step, and the sums that the steps along time need first."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Generic
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from streampca.boxes import Box, Grid, grow, within
+from streampca.boxes import Box, Grid, grow, whole, within
+from streampca.execution.checkpoints import Checkpoint
 from streampca.execution.engine import Engine
-from streampca.execution.work import S
+from streampca.execution.passes import Pass, S, Sums
+from streampca.matrix.pieces import known_sums
 from streampca.matrix.run import Run
 from streampca.matrix.tiles import Tiles, grid_of, natural_tile, read, reading_bytes
 from streampca.numerics.workspace import Workspace
@@ -18,43 +22,91 @@ _PART_VALUES = 1 << 17
 SWEEP_BYTES = 32 * _PART_VALUES
 
 
-@dataclass(frozen=True, eq=False)
-class Sweep(Generic[S]):
-    """A pass over runs as they are stored, which shows `visit` their values in small parts."""
-
-    tiles: Tiles
-    start: Callable[[], S]
-    visit: Callable[[S, int, Run, Box, NDArray[Any], Workspace], None]
-    lanes: int
-    shared = False
-
-    @cached_property
-    def tasks(self) -> list[range]:
-        return self.tiles.tasks(64, 4, self.lanes)
-
-    def bytes_in(self, block: int) -> int:
-        return self.tiles.bytes_in(block)
-
-    def add(self, summary: S, block: int, workspace: Workspace) -> None:
-        number, box = self.tiles[block]
-        run = self.tiles.runs[number]
-        values = read(run, box, workspace)
-        for part in Grid(box, grow((1,) * len(box), run.shape, run.header.order, _PART_VALUES)):
-            self.visit(summary, number, run, part, values[within(part, box)], workspace)
+Visit = Callable[[S, int, Run, Box, NDArray[Any], Workspace], None]
+"""Adds to a summary the values in a box of the run of this number."""
 
 
 def sweep(
     runs: Sequence[Run],
     start: Callable[[], S],
-    visit: Callable[[S, int, Run, Box, NDArray[Any], Workspace], None],
+    visit: Visit[S],
     engine: Engine,
+    label: str,
     *,
     summary_bytes: int = 0,
     boxes: Sequence[Box] | None = None,
-) -> tuple[Sweep[S], Engine]:
-    """The pass, and the engine with as many threads as the budget has room for."""
+    checkpoint: Checkpoint[S] | None = None,
+) -> S:
+    """Show `visit` the runs' values, or those in `boxes`, in small parts, on as many threads as fit in the budget."""
     each = reading_bytes(runs) + SWEEP_BYTES + summary_bytes
     engine.budget.check(f"reading {runs[0].header.name}", each + 2 * summary_bytes)
     engine = engine.using(max(1, int((engine.budget.room - 2 * summary_bytes) // each)))
-    grids = [grid_of(run, natural_tile(run.array.header), boxes and boxes[n]) for n, run in enumerate(runs)]  # type: ignore[arg-type]
-    return Sweep(Tiles(runs, grids), start, visit, engine.lanes), engine
+    size = engine.tuning.tile_bytes
+    boxes = boxes or [whole(run.shape) for run in runs]
+    grids = [grid_of(run, natural_tile(run.array.header, size), box) for run, box in zip(runs, boxes, strict=True)]
+    tiles = Tiles(runs, grids)
+    add = functools.partial(_visit_tile, tiles, visit, min(_PART_VALUES, size // 16))
+    return engine.fold(Pass(label, start, add, tiles.bytes_in, tiles.tasks(64, 4, engine.lanes)), checkpoint)
+
+
+def _visit_tile(tiles: Tiles, visit: Visit[S], part_values: int, summary: S, block: int, workspace: Workspace) -> None:
+    number, box = tiles[block]
+    run = tiles.runs[number]
+    values = read(run, box, workspace)
+    for part in Grid(box, grow((1,) * len(box), run.shape, run.header.order, part_values)):
+        visit(summary, number, run, part, values[within(part, box)], workspace)
+
+
+_STAGES = ("anchor", "mean", "trend", "spread")
+
+
+def _shape(run: Run, stage: str) -> list[int]:
+    assert run.steps
+    return [run.steps.stages[stage] if axis == run.axes.time else size for axis, size in enumerate(run.shape)]
+
+
+def _add_to_sums(
+    stage: str, total: Sums, number: int, run: Run, box: Box, values: NDArray[Any], workspace: Workspace
+) -> None:
+    time = run.axes.time
+    assert run.steps and time is not None
+    known = {name: np.moveaxis(sums, time, 0) for name, sums in known_sums(run, box).items()}
+    share = run.steps.apply(np.moveaxis(values, time, 0), box[time], known, workspace, until=stage)
+    if number not in total.arrays:
+        total.arrays[number] = np.zeros(_shape(run, stage))
+    total.arrays[number][(*box[:time], slice(None), *box[time + 1 :])] += np.moveaxis(share, 0, time)
+
+
+def _first_time_point(run: Run) -> Box:
+    assert run.steps
+    first = int(run.steps.kept.argmax())
+    return tuple(
+        slice(first, first + 1) if axis == run.axes.time else part for axis, part in enumerate(whole(run.shape))
+    )
+
+
+def with_series_sums(runs: Sequence[Run], needy: Sequence[int], engine: Engine, name: str) -> tuple[list[Run], int]:
+    """The runs, of which the `needy` now know the sums of their series; and the passes that this took.
+
+    Where blocks do not hold whole series, a step such as dff cannot be applied to a block without those sums.
+    """
+    runs, passes = list(runs), 0
+    for stage in _STAGES:
+        numbers = [number for number in needy if (steps := runs[number].steps) and stage in steps.stages]
+        if not numbers:
+            continue
+        chosen = [runs[number] for number in numbers]
+        total = sweep(
+            chosen,
+            Sums,
+            functools.partial(_add_to_sums, stage),
+            engine,
+            f"each series' {stage}",
+            summary_bytes=8 * max(math.prod(_shape(run, stage)) for run in chosen),
+            boxes=[_first_time_point(run) for run in chosen] if stage == "anchor" else None,
+            checkpoint=Checkpoint(f"{name} {stage}", Sums.from_arrays),
+        )
+        for position, number in enumerate(numbers):
+            runs[number] = replace(runs[number], sums={**runs[number].sums, stage: total.arrays[position]})
+        passes += stage != "anchor"
+    return runs, passes

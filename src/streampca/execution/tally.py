@@ -1,16 +1,17 @@
 """What the first pass notes on its way: checksums for the record of inputs, and figures for the summary."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import Box
-from streampca.execution.work import Sums
+from streampca.execution.passes import Sums
 from streampca.matrix.fingerprint import share_of
 from streampca.matrix.matrix import Matrix
 from streampca.matrix.pieces import Piece, Undivided
+from streampca.numerics.arrays import Arrays, named, under
 from streampca.numerics.workspace import Floats, Workspace
 
 FEW = 16
@@ -25,6 +26,8 @@ def _energies(piece: Piece) -> Floats:
 
 @dataclass
 class Tally:
+    """Facts about the data that are no part of the decomposition."""
+
     checksums: Sums = field(default_factory=Sums)
     """By run: sums of `share_of`."""
     by_run: Sums = field(default_factory=Sums)
@@ -92,8 +95,35 @@ class Tally:
         self._widen(other.row_ranges)
         self._rank(other.row_energies)
 
+    def to_arrays(self) -> Arrays:
+        undivided = self.undivided
+        own = {
+            "undivided": [undivided.count, undivided.run, undivided.first],
+            "constant_rows": self.constant_rows,
+            "row_ranges": self.row_ranges,
+            "row_energies": self.row_energies,
+        }
+        return {
+            **named(own),
+            **named(self.checksums.to_arrays(), "checksums."),
+            **named(self.by_run.to_arrays(), "by_run."),
+            **named(self.row_squares.to_arrays(), "row_squares."),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(
+            checksums=Sums.from_arrays(under("checksums.", arrays)),
+            by_run=Sums.from_arrays(under("by_run.", arrays)),
+            undivided=Undivided(*map(int, arrays["undivided"])),
+            constant_rows=int(arrays["constant_rows"]),
+            row_ranges=arrays["row_ranges"],
+            row_energies=arrays["row_energies"],
+            row_squares=Sums.from_arrays(under("row_squares.", arrays)),
+        )
+
     def constant_series(self) -> int:
-        """Where time is the features."""
+        """How many series are constant, where time is the features."""
         return self.constant_rows + int(np.count_nonzero(-self.row_ranges[0] == self.row_ranges[1]))
 
     def series_energies(self) -> Floats:

@@ -51,8 +51,8 @@ def _summed(view: View, terms: _Terms, engine: Engine) -> Counter[int]:
         box, sums = whole(view.header.shape), _Sums()
         sums.add(terms(read_box(view, box), box))
         return sums.by_key
-    work, engine = sweep([Run(view, Axes((), None, (), ()), PLAIN)], _Sums, functools.partial(_visit, terms), engine)
-    folded: _Sums = engine.fold(work, f"checking {view.header.name}")
+    run, label = Run(view, Axes((), None, (), ()), PLAIN), f"checking {view.header.name}"
+    folded: _Sums = sweep([run], _Sums, functools.partial(_visit, terms), engine, label)
     return folded.by_key
 
 

@@ -49,9 +49,9 @@ def _present_mark(fitted: FittedModel) -> tuple[str, ...]:
         rows = fitted.held[0][0]
         parts = [rows[:2]]
         is_distinctive = bool((rows[:2] != rows[0]).any())
-    elif fitted.unrecorded and (matrix := fitted.state_matrix) is not None:
+    elif fitted.unrecorded and fitted.state and fitted.state.is_sufficient:
         moments = fitted.moments
-        parts = [moments.anchor, moments.offset, moments.squares, matrix[:2]]
+        parts = [moments.anchor, moments.offset, moments.squares, fitted.state.matrix[:2]]
         is_distinctive = bool(moments.squares.any())
     else:
         return ()

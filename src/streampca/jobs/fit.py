@@ -12,21 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core import intake
-from streampca.core import transform as applying
-from streampca.core.pricing import refusing_whole_job, unloaded_matrix
+from streampca.core import fit as core
+from streampca.core import transform
+from streampca.core.budgeting import check_fit, refusing_whole_job
+from streampca.core.inputs import source_for
+from streampca.core.storage import StoredModel, load_model, save_model
 from streampca.errors import InputNotFoundError, StoreError, UsageError
 from streampca.execution.checkpoints import Journal
 from streampca.execution.engine import Engine
-from streampca.jobs.stored import split_keywords
-from streampca.matrix.options import PLAIN
 from streampca.matrix.source import Source, absolute
 from streampca.model import ReadOptions, Settings
 from streampca.model.sharing import parts
-from streampca.pca import PCA, adopt, engine_of, fitted_of, load, settings_of
-from streampca.planning import planner
+from streampca.pca import PCA
 from streampca.planning.planner import Plan
-from streampca.solvers.base import Problem
 from streampca.store.checkpoint import Checkpoints
 from streampca.store.commit import read_attrs
 from streampca.store.disk import AnyPath, resolve
@@ -50,11 +48,40 @@ def fit(
     on_plan: Callable[[Plan], None] | None = None,
     **parameters: Any,
 ) -> PCA:
-    """Fit `PCA(**parameters)` and save it to `out`. Without `n_components`, k is 10, or fewer if the data is smaller.
+    """Fit a model and save it, as ``streampca fit`` does. If the call is killed, the same call resumes.
 
-    `parameters` may also hold reading options.
-    Progress is saved to `out`.partial every `checkpoint_every` seconds, and the same call resumes from there.
-    `overwrite` starts afresh. `on_plan` is shown the plan before any data is read; `dry_run` stops there.
+    Parameters
+    ----------
+    data : path, array, list of either, or Source
+        As in `PCA.fit`, but not an iterator.
+    out : path
+        The model's folder. Checkpoints go to ``OUT.partial``. It may be None for a `dry_run`.
+    scores : path, optional
+        A ``.zarr``, ``.h5`` or ``.npy`` path for the scores, (*sample_shape, k).
+    overwrite : bool, default False
+        Whether to replace existing outputs, and to start afresh instead of resuming.
+    checkpoint_every : float, default 60
+        Seconds between checkpoints.
+    dry_run : bool, default False
+        Whether to stop once the plan is made.
+    on_plan : callable, optional
+        Is given the plan before any data is read, such as `print`.
+    **parameters
+        Those of `PCA`, and the reading options of `streampca.open`. Without `n_components`, k is 10, or fewer if the
+        data is smaller.
+
+    Returns
+    -------
+    PCA
+        The saved model; after a `dry_run`, one that is not fitted.
+
+    Examples
+    --------
+    >>> import numpy as np, streampca
+    >>> np.save("movie.npy", np.random.default_rng(0).poisson(50, (200, 16, 24)))
+    >>> pca = streampca.fit("movie.npy", "pca.zarr", scores="scores.zarr", n_components=3, time=0, normalize="dff")
+    >>> pca.shaped_components_.shape
+    (3, 16, 24)
     """
     if not (isinstance(checkpoint_every, int | float) and 0 <= checkpoint_every <= math.inf):
         raise UsageError(f"checkpoint_every must be a number of seconds, not {checkpoint_every!r}")
@@ -62,62 +89,59 @@ def fit(
         each.name: parameters.pop(each.name) for each in dataclasses.fields(ReadOptions) if each.name in parameters
     }
     pca, strict = PCA(**{"n_components": _USUAL_COUNT, **parameters}), "n_components" in parameters
-    settings = settings_of(pca)
-
-    def for_whole_job(engine: Engine) -> Engine:
-        return engine if scores is None else applying.with_scores(engine, in_memory=False)
-
-    def check_unloaded() -> None:
-        matrix, overlay_bytes = unloaded_matrix(data, PLAIN, options)
-        with engine_of(pca) as engine:
-            planner.plan(Problem(matrix, settings), for_whole_job(engine.less(overlay_bytes)))
-
-    with refusing_whole_job(pca.memory, check_unloaded):
-        source = intake.source_for(data, None, options)
+    settings, resources = pca.settings, pca.resources
+    with refusing_whole_job(pca.memory, lambda: check_fit(data, options, settings, resources, scores=bool(scores))):
+        source = source_for(data, None, options)
         if source.batches is not None:
             raise UsageError("an iterator cannot be planned or resumed: use PCA.fit, then save")
         source.matrix()  # loads each input's own overlays
-
-    def show_plan(engine: Engine) -> None:
-        plan = intake.plan(source, settings, for_whole_job(engine), strict=strict)  # also refuses what cannot be done
+    job = None if dry_run else _Job(source, settings, out, scores, overwrite)
+    with resources.engine() as engine:
+        plan = core.plan_fit(source, settings, engine, scores=None if scores is None else "file", strict=strict)
         if on_plan:
             on_plan(plan)
+        return (
+            pca if job is None else PCA.from_model(job.run(plan, engine, checkpoint_every, strict), **vars(resources))
+        )
 
-    if dry_run:
-        with engine_of(pca) as engine:
-            show_plan(engine)
-        return pca
-    if out is None:
-        raise UsageError("give the model's path with -o")
 
-    resolve(out)  # refuses what is no local path
-    key = _job_key(source, settings)
-    checkpoints = Checkpoints(f"{absolute(os.fspath(out))}.partial", key or "")
-    last_step = f"saving, with the scores {scores and resolve(scores)}"
-    is_saved = not overwrite and _was_saved(out, checkpoints, last_step)
-    _check_outputs(source, out, scores, overwrite or is_saved)
-    with engine_of(pca) as engine:
-        show_plan(engine)
-        with locked(out):
-            if overwrite:
-                checkpoints.clear()
-            elif checkpoints.stale:
+class _Job:
+    """A fit's outputs and checkpoints. Making one refuses outputs that may not be written."""
+
+    def __init__(
+        self, source: Source, settings: Settings, out: AnyPath | None, scores: AnyPath | None, overwrite: bool
+    ) -> None:
+        if out is None:
+            raise UsageError("give the model's path with -o")
+        resolve(out)  # refuses what is no local path
+        self.source, self.out, self.scores, self.overwrite = source, out, scores, overwrite
+        self.key = _job_key(source, settings)
+        self.checkpoints = Checkpoints(f"{absolute(os.fspath(out))}.partial", self.key or "")
+        self.last_step = f"saving, with the scores {scores and resolve(scores)}"
+        self.is_saved = not overwrite and _was_saved(out, self.checkpoints, self.last_step)
+        _check_outputs(source, out, scores, overwrite or self.is_saved)
+
+    def run(self, plan: Plan, engine: Engine, checkpoint_every: float, strict: bool) -> StoredModel:
+        """Do what is left of the fit, of saving it and of the scores."""
+        with locked(self.out):
+            if self.overwrite:
+                self.checkpoints.clear()
+            elif self.checkpoints.stale:
                 _log.warning("the inputs or the settings have changed since the last checkpoint: starting afresh")
-            if is_saved:
+            if self.is_saved:
                 _log.warning("resuming: the model had been saved")
-                pca = load(out, **split_keywords(parameters)[0])
+                stored = load_model(self.out, engine.budget)
             else:
-                journal = Journal(checkpoints, checkpoint_every) if key else None
-                resumable = dataclasses.replace(for_whole_job(engine), journal=journal)
-                adopt(pca, intake.fit(source, settings, None, resumable, strict=strict))
-                if key and (scores is not None or checkpoints.exist):  # the job does not end with saving
-                    checkpoints.save(last_step, {"state": np.array([state_id(fitted_of(pca))])})
-                pca.save(out, overwrite)
-            if scores is not None:
-                output = applying.Output(scores, overwrite or is_saved, [os.fspath(out)])
-                applying.transform(fitted_of(pca), source, engine, output)
-            checkpoints.clear()
-    return pca
+                journal = Journal(self.checkpoints, checkpoint_every) if self.key else None
+                fitted = core.fit(self.source, plan, dataclasses.replace(engine, journal=journal), strict=strict)
+                if self.key and (self.scores is not None or self.checkpoints.exist):  # the job does not end with saving
+                    self.checkpoints.save(self.last_step, {"state": np.array([state_id(fitted)])})
+                stored = save_model(fitted, self.out, overwrite=self.overwrite)
+            if self.scores is not None:
+                output = transform.Output(self.scores, self.overwrite or self.is_saved, [os.fspath(self.out)])
+                transform.transform(stored.fitted, self.source, engine, output)
+            self.checkpoints.clear()
+        return stored
 
 
 def _was_saved(out: AnyPath, checkpoints: Checkpoints, last_step: str) -> bool:
@@ -134,7 +158,7 @@ def _check_outputs(source: Source, out: AnyPath, scores: AnyPath | None, overwri
         model, own = resolve(out), resolve(scores)
         if model.is_relative_to(own) or own.is_relative_to(model):
             raise UsageError(f"the scores need a path of their own, apart from the model {os.fspath(out)}")
-        applying.check_output(applying.Output(scores, overwrite), source)
+        transform.check_output(transform.Output(scores, overwrite), source)
 
 
 def _job_key(source: Source, settings: Settings) -> str | None:

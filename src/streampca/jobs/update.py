@@ -10,18 +10,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from streampca import formats
-from streampca.core import intake, solving
-from streampca.core.pricing import overlay_bytes, refusing_whole_job
+from streampca.core import update as core
+from streampca.core.budgeting import check_update, refusing_whole_job
+from streampca.core.fit import check_fitted
+from streampca.core.inputs import batches_of, check_replay, source_for
+from streampca.core.solve import retuned, solved
+from streampca.core.storage import load_model, save_model
 from streampca.errors import InputNotFoundError, UsageError
-from streampca.execution.engine import Engine
+from streampca.execution.engine import Engine, Resources
 from streampca.formats import Array
 from streampca.history.watch import Watch, waiting
-from streampca.jobs.growing import check_growth
-from streampca.jobs.stored import retune, split_keywords
 from streampca.matrix.options import with_options
 from streampca.matrix.source import Source, absolute, open_paths
 from streampca.model import FittedModel, ReadOptions
-from streampca.pca import PCA, adopt, engine_of, fitted_of, load, settings_of
+from streampca.pca import PCA
 from streampca.store.disk import AnyPath, resolve
 from streampca.store.footprint import Footprint
 from streampca.store.lock import LockedError, locked
@@ -33,12 +35,24 @@ _LONGEST_WAIT = 1e9  # seconds; `sleep` overflows not far beyond
 
 @dataclass(frozen=True)
 class Update:
+    """What `update` or one round of `watch` did. It prints as one line.
+
+    Attributes
+    ----------
+    pca : PCA
+        The model as it is stored now.
+    added : tuple of str
+        The inputs that had something new.
+    new_samples : float
+        How many samples were added.
+    changed : bool
+        Whether the results have changed.
+    """
+
     pca: PCA
     added: tuple[str, ...]
-    """The inputs that had something new."""
     new_samples: float
     changed: bool
-    """Whether the results have."""
 
     def __str__(self) -> str:
         if not self.added:
@@ -50,10 +64,39 @@ class Update:
 def update(
     model: AnyPath, inputs: Any = None, *, n_components: Any = ..., solver: str | None = None, **keywords: Any
 ) -> Update:
-    """Add the files that the model has not seen, and the time points appended to those that it has.
+    """Add to a stored model the files that it has not seen, and the time points appended to those that it has.
 
-    Without `inputs`, the recorded paths and globs are looked at again. `keywords` are `memory`, `threads`, `client`,
-    `progress` and the reading options.
+    Data is known by its values, so a file that was copied, renamed or given twice counts once. After a kill or an
+    error, the folder holds the old model or the new one, whole.
+
+    Parameters
+    ----------
+    model : path
+    inputs : path, array, list of either, iterator of batches, or Source, optional
+        By default, the model's recorded paths and globs are looked at again.
+    n_components : int, float, str or None, optional
+        Another k, as in `PCA`. By default it stays.
+    solver : str, optional
+        Another solver, as in `PCA`. "sketch" lets a wide model go on without its old data.
+    **keywords
+        `memory`, `threads`, `client` and `progress` as in `PCA`, and reading options that override the model's.
+
+    Returns
+    -------
+    Update
+        With the attributes `pca`, `added`, `new_samples` and `changed`.
+
+    Examples
+    --------
+    >>> import numpy as np, streampca
+    >>> days = np.random.default_rng(0).normal(size=(2, 100, 5))
+    >>> np.save("day1.npy", days[0])
+    >>> pca = streampca.fit("day*.npy", "pca.zarr", n_components=2)
+    >>> np.save("day2.npy", days[1])
+    >>> streampca.update("pca.zarr").pca.n_samples_seen_
+    200
+    >>> print(streampca.update("pca.zarr"))
+    nothing new
     """
     return _update(model, inputs, n_components, solver, keywords, None)
 
@@ -67,7 +110,30 @@ def watch(
     solver: str | None = None,
     **keywords: Any,
 ) -> Iterator[Update]:
-    """`update` every so many seconds, without end, waiting on whatever is still being written."""
+    """Update a stored model again and again, without end, waiting on whatever is still being written.
+
+    Parameters
+    ----------
+    model, inputs, n_components, solver, **keywords
+        As in `update`.
+    every : float
+        Seconds between updates.
+
+    Yields
+    ------
+    Update
+        One for each round, whether or not it found anything.
+
+    Examples
+    --------
+    >>> import numpy as np, streampca
+    >>> np.save("day1.npy", np.random.default_rng(0).normal(size=(100, 5)))
+    >>> pca = streampca.fit("day*.npy", "pca.zarr", n_components=2)
+    >>> for update in streampca.watch("pca.zarr", every=60):
+    ...     print(update)
+    ...     break
+    nothing new
+    """
     if not (isinstance(every, int | float) and 0 < every < _LONGEST_WAIT):
         raise UsageError(f"the time between updates must be a positive number of seconds, below 10⁹, not {every!r}")
     state = Watch()
@@ -83,51 +149,48 @@ def watch(
 def _update(
     model: AnyPath, inputs: Any, n_components: Any, solver: str | None, keywords: Mapping[str, Any], watch: Watch | None
 ) -> Update:
-    run, options = split_keywords(keywords)
-    stored = Footprint.of(model)  # a missing model is not a lock that cannot be taken
+    resources, options = Resources().take_from(keywords)
+    sizes = Footprint.of(model)  # a missing model is not a lock that cannot be taken
 
-    def check_unloaded() -> None:
-        new = (
-            [(inputs, stored.reading)] if inputs is not None else [(list(paths), own) for paths, own in stored.patterns]
-        )
-        check_growth([stored], new, options, n_components, solver, run)
+    def check_budget() -> None:
+        new = [(inputs, sizes.reading)] if inputs is not None else [(list(paths), own) for paths, own in sizes.patterns]
+        check_update([sizes], new, options, n_components, solver, resources)
 
-    with locked(model), refusing_whole_job(run.get("memory"), check_unloaded):
-        pca = load(model, **run)
+    with locked(model), refusing_whole_job(resources.memory, check_budget):
+        stored = load_model(model, resources.memory)
         with suppress(OSError):  # what a killed update left, even if there is nothing to save this time
             tidy(resolve(model))
-        before = fitted = fitted_of(pca)
-        settings = settings_of(retune(pca, n_components, solver))
-        with engine_of(pca) as engine:
+        before = fitted = stored.fitted
+        settings = retuned(before.settings, n_components, solver)
+        with resources.engine() as engine:
             for source in _sources(before, model, inputs, options, watch):
                 own = _less_other_overlays(engine, fitted, source.reading)
                 with waiting(watch):
-                    fitted = intake.extend(fitted, settings, source, None, own, watch) or fitted
+                    fitted = core.update(fitted, settings, source, None, own, watch) or fitted
             if fitted is not before or settings != before.settings:
-                fitted = solving.solved(
-                    fitted, settings, _less_other_overlays(engine, fitted, fitted.reading), reread=True
-                )
+                fitted = solved(fitted, settings, _less_other_overlays(engine, fitted, fitted.reading), reread=True)
                 if n_components is not ... and not watch:
-                    intake.check_fitted(fitted)
-                adopt(pca, fitted).save(model)
-    added = tuple(dict.fromkeys(segment.name for segment in fitted.inputs[len(before.inputs) :]))
+                    check_fitted(fitted)
+                stored = save_model(fitted, model, replaces=stored.token)
+    added = tuple(dict.fromkeys(entry.name for entry in fitted.inputs[len(before.inputs) :]))
     new_samples = fitted.moments.weight - before.moments.weight
     added = added or ("the arrays given",) * bool(new_samples)
-    return Update(pca, added, new_samples, fitted.solution is not before.solution)
+    return Update(PCA.from_model(stored, **vars(resources)), added, new_samples, fitted.solution is not before.solution)
 
 
 def _less_other_overlays(engine: Engine, fitted: FittedModel, reading: ReadOptions) -> Engine:
     """A plan counts the overlays of the inputs that it reads, and the model may hold those of others."""
-    return engine.less(overlay_bytes(fitted, besides=[*fitted.features.overlays, *reading.overlays]))
+    return engine.less(fitted.overlay_bytes(besides=[*fitted.features.overlays, *reading.overlays]))
 
 
 def _sources(
     fitted: FittedModel, model: AnyPath, inputs: Any, options: Mapping[str, Any], watch: Watch | None
 ) -> Iterator[Source]:
+    """The `inputs`, opened; or without any, a source for each group of paths that the model has recorded."""
     listed = inputs if isinstance(inputs, list | tuple) else () if inputs is None else [inputs]
     if not all(isinstance(item, str | os.PathLike) for item in listed):
-        source = intake.source_for(inputs, fitted, options)
-        yield from [source] if source.batches is None else map(source.of_batch, intake.batches_of(source))
+        source = source_for(inputs, fitted, options)
+        yield from [source] if source.batches is None else map(source.of_batch, batches_of(source))
         return
     groups = [(tuple(map(os.fspath, listed)), fitted.reading)] if listed else fitted.patterns
     found = False
@@ -140,7 +203,7 @@ def _sources(
         found |= bool(paths)
         if arrays := _open(paths, reading, watch):
             source = Source(reading, arrays, tuple(map(absolute, patterns)), model=fitted.features)
-            intake.check_replay(source, fitted)
+            check_replay(source, fitted)
             yield source
     if groups and not found:  # a disk that is not mounted must not pass for a quiet day
         tell = watch.tell if watch else logging.getLogger("streampca").warning

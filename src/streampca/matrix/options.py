@@ -14,15 +14,15 @@ from streampca.matrix import overlays
 from streampca.matrix.selection import parse_select
 from streampca.model import Axis, ReadOptions, check_choice, is_whole
 
-_NAMES = tuple(field.name for field in dataclasses.fields(ReadOptions))
+OPTIONS = tuple(field.name for field in dataclasses.fields(ReadOptions))
 _HIGHEST_ORDER = 50
 PLAIN = ReadOptions()
 
 
 def with_options(reading: ReadOptions, options: Mapping[str, Any]) -> ReadOptions:
     """`reading`, overridden by the options that are not None."""
-    if unknown := sorted(options.keys() - set(_NAMES)):
-        raise UsageError(f"{unknown[0]} is not a reading option: they are {', '.join(_NAMES)}")
+    if unknown := sorted(options.keys() - set(OPTIONS)):
+        raise UsageError(f"{unknown[0]} is not a reading option: they are {', '.join(OPTIONS)}")
     given = {name: _parse(name, value) for name, value in options.items() if value is not None}
     for pair in (("samples", "features"), ("period", "bin")):
         if given.keys() >= set(pair):

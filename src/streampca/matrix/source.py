@@ -15,16 +15,26 @@ from streampca.formats.stacks import Attempt
 from streampca.formats.urls import is_url, public
 from streampca.matrix.axes import named_time
 from streampca.matrix.matrix import Matrix, adopting
-from streampca.matrix.options import PLAIN, with_options
+from streampca.matrix.options import OPTIONS, PLAIN, with_options
 from streampca.matrix.overlays import check_path
 from streampca.matrix.run import Run, open_run
 from streampca.matrix.selection import View, picks_of
-from streampca.model import Features, Overlay, ReadOptions
+from streampca.model import Axis, Features, Overlay, ReadOptions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Source:
-    """Inputs, and how they are to be read."""
+    """Inputs, and how they are to be read. `streampca.open` makes one, and it prints its sample and feature axes.
+
+    Give it to any method or function that takes data. It holds no open file. Apart from `to_dask`, its attributes and
+    methods are for streampca's own use.
+
+    Examples
+    --------
+    >>> import numpy as np, streampca
+    >>> streampca.open(np.ones((16, 24, 200)), time=2)
+    <streampca.Source the array: samples time 200; features axis_0 16, axis_1 24>
+    """
 
     reading: ReadOptions
     arrays: tuple[Array, ...] = ()
@@ -146,8 +156,96 @@ def _flat_time(model: Features) -> int | None:
     return 0 if [dim for dim in model.input_dims if dim not in model.dims] == [model.time] else None
 
 
-def open(inputs: Any, **options: Any) -> Source:
-    """Inputs with the options by which they are read: see docs/input.md. Makes no pass over the data."""
+def open(
+    inputs: Any,
+    *,
+    dataset: str | None = None,
+    raw: str | None = None,
+    stack: bool | None = None,
+    select: str | None = None,
+    time: Axis | None = None,
+    samples: Axis | Sequence[Axis] | None = None,
+    features: Axis | Sequence[Axis] | None = None,
+    mask: Any = None,
+    missing: str | None = None,
+    unwritten: str | None = None,
+    detrend: int | None = None,
+    confounds: Any = None,
+    normalize: str | None = None,
+    period: int | None = None,
+    bin: int | None = None,
+    feature_weights: Any = None,
+    **unknown: object,
+) -> Source:
+    """Say how N-d arrays are to be read as a matrix of samples × features.
+
+    This reads headers, masks, weights and confounds, and makes no pass over the data. The options apply in the order
+    below, after the format's own scale, offset and fill value. A model remembers them for its later inputs.
+
+    A *series* is one position on all axes but time, such as a voxel. A *run* is one file or array, or one whole stack.
+
+    Parameters
+    ----------
+    inputs : path, URL, glob or array, or a list of them; iterator of batches; or Source
+        Files may be HDF5, NWB, netCDF-4, MINC 2, MATLAB v7.3, Zarr, NIfTI, CIFTI, MGH, TIFF, ``.npy`` or ``.npz``.
+        Arrays may be those of NumPy, h5py, netCDF4, Zarr, Dask, xarray or nibabel, or tables of pandas, polars or
+        pyarrow. Several inputs are joined along time if that is a sample axis, and else along a new axis, ``input``.
+    dataset : str, optional
+        The array inside a file or a group, or a TIFF's series. Needed only if several are plausible.
+    raw : str, optional
+        The type and shape of headerless binary, such as ``"int16:-1,385"``.
+    stack : bool, optional
+        Whether each file is one time point. Implied for several TIFFs that are each one image.
+    select : str, optional
+        NumPy-style numbers and slices, such as ``":,0,8:-8,8:-8"``. A number drops its axis.
+    time : int or str, optional
+        The axis that is time, by number or name. By default the one that the file names, or a 2-D array's first.
+    samples, features : int or str, or a sequence of them, optional
+        The axes of one kind, by number or name, or ``"time"``; the rest are of the other kind. By default the samples
+        are time, so that components are maps. With ``features="time"`` they are time courses, and scores are maps.
+    mask : array or path, optional
+        Over the axes that are not time. What is neither 0 nor NaN is kept.
+    missing : {"error", "drop-samples", "mean"}, default "error"
+        What to do with NaN and fill values. Series that are missing throughout are always masked.
+    unwritten : {"error", "fill", "skip"}, default "error"
+        What to do with time points whose chunks are not stored.
+    detrend : int, optional
+        The order, up to 50, of a polynomial to regress out of each series in each run. The mean stays.
+    confounds : array of shape (time points, columns) or path, optional
+        Columns to regress out in the same way, together with the polynomial.
+    normalize : {"demean", "zscore", "dff", "dff:DARK"}, optional
+        For each series in each run. "dff:DARK" is (value - mean) / (mean - DARK).
+    period, bin : int, optional
+        Where time is a feature axis: the mean cycle of `period` time points, or the means of every `bin` of them.
+    feature_weights : array or path, optional
+        Multiplies the features, such as 1/noise. With `standardize`, it multiplies the standardised features.
+    **unknown
+        Any other keyword is a `UsageError` that lists these.
+
+    Returns
+    -------
+    Source
+        For any method or function that takes data.
+
+    Notes
+    -----
+    In the paths of `mask`, `confounds` and `feature_weights`, ``{dir}`` stands for each input's folder and ``{stem}``
+    for its name without the extension.
+
+    Examples
+    --------
+    >>> import numpy as np, streampca
+    >>> np.save("movie.npy", np.random.default_rng(0).poisson(50, (200, 16, 24)))
+    >>> streampca.open("movie.npy", time=0, select=":,2:-2,2:-2")
+    <streampca.Source movie.npy: samples time 200; features axis_1 12, axis_2 20>
+
+    With the pixels as samples, each score is a map:
+
+    >>> pixels = streampca.open("movie.npy", time=0, features="time", normalize="dff", period=20)
+    >>> streampca.PCA(2).fit_transform(pixels).shape
+    (16, 24, 2)
+    """
+    options = {name: value for name, value in locals().items() if name in OPTIONS} | unknown
     source = (
         inputs.with_options(options) if isinstance(inputs, Source) else resolve(inputs, with_options(PLAIN, options))
     )

@@ -100,8 +100,9 @@ def taper(count: int, most: int, fewest: int, lanes: int) -> list[range]:
     return tasks
 
 
-def natural_tile(header: Header) -> Shape:
-    return grow(unit_of(header), header.shape, header.order, TILE_BYTES // header.dtype.itemsize)
+def natural_tile(header: Header, size: int = TILE_BYTES) -> Shape:
+    """A tile of whole chunks and about `size` bytes, in the order in which the array is stored."""
+    return grow(unit_of(header), header.shape, header.order, size // header.dtype.itemsize)
 
 
 def tile_bytes(header: Header) -> int:

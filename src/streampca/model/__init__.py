@@ -1,12 +1,11 @@
 """Frozen settings and results."""
 
 from streampca.model.features import Coordinate, Features
-from streampca.model.fitted import FittedModel, Solution, kept_weights
+from streampca.model.fitted import FittedModel, Solution, State, kept_weights
 from streampca.model.input_record import InputRecord, Pick, Picks
 from streampca.model.read_options import Axis, Overlay, ReadOptions, named_after
 from streampca.model.settings import (
     RULES,
-    SOLVERS,
     Count,
     Settings,
     check_choice,
@@ -17,7 +16,6 @@ from streampca.model.settings import (
 
 __all__ = [
     "RULES",
-    "SOLVERS",
     "Axis",
     "Coordinate",
     "Count",
@@ -30,6 +28,7 @@ __all__ = [
     "ReadOptions",
     "Settings",
     "Solution",
+    "State",
     "check_choice",
     "counted_samples",
     "is_whole",

@@ -1,20 +1,23 @@
 """A fitted model: its state, its solution and its record."""
 
-from collections.abc import Mapping
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.budget import Budget
 from streampca.model.features import Features
 from streampca.model.input_record import InputRecord
 from streampca.model.read_options import ReadOptions
 from streampca.model.settings import Settings
-from streampca.numerics.factor import Factor
+from streampca.model.sharing import distinct_bytes
+from streampca.numerics.arrays import Arrays
 from streampca.numerics.moments import Moments
-from streampca.numerics.scatter import Scatter
-from streampca.numerics.workspace import Floats
+from streampca.numerics.workspace import Floats, Workspace
 
 
 def kept_weights(features: Features) -> Floats | None:
@@ -24,15 +27,18 @@ def kept_weights(features: Features) -> Floats | None:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
+    """The leading eigenpairs of the scatter matrix."""
+
     components: Floats
     """(k, kept features)"""
     values: Floats
     """The eigenvalues as sums of squares: the squares of the singular values."""
     errors: Floats
+    """How far each of the `values` may be off."""
     scale: Floats | None
     """What each feature was multiplied by, with `standardize`."""
     cut_from: "Solution | None" = None
-    """Kept so that k can be raised again. Never saved."""
+    """The longer solution that this is the start of, so that k can be raised again. Never saved."""
 
     @property
     def longest(self) -> "Solution":
@@ -45,17 +51,80 @@ class Solution:
         return Solution(components, self.values[:count], self.errors[:count], self.scale, self.longest)
 
 
+class State(ABC):
+    """What a model keeps of its data. The kinds are in `solvers.states`."""
+
+    kind: ClassVar[str]
+    """Its name in a stored model."""
+    is_sufficient: ClassVar[bool] = True
+    """Whether it can be solved, and take in more data, without the old data."""
+    merging_copies: ClassVar[int] = 3
+    """How many times its size a merge and the solve after it take."""
+    moments: Moments
+
+    @abstractmethod
+    def merge(self, other: Self, workspace: Workspace) -> None:
+        """Take in the state of other rows."""
+
+    @abstractmethod
+    def solve(self, settings: Settings, weights: Floats | None, budget: Budget, *, checked: bool = True) -> Solution:
+        """The solution, given the features' `weights` and the budget that the state has left.
+
+        Raises `NeedsDataError` if it cannot give one within the promise; unless `checked`, only if it can give none.
+        """
+
+    @abstractmethod
+    def forget_samples(self, workspace: Workspace) -> None:
+        """Leave nothing that a row of the data could be read from. This ends each pass and each merge."""
+
+    @abstractmethod
+    def to_arrays(self) -> Arrays:
+        """What a model or a checkpoint stores. These keys are a part of the format."""
+
+    @classmethod
+    @abstractmethod
+    def from_arrays(cls, arrays: Arrays) -> Self: ...
+
+    @property
+    def matrix(self) -> Floats:
+        """Its one large array, beside which the moments are small."""
+        return np.empty((0, 0))
+
+    @property
+    def nbytes(self) -> int:
+        return self.matrix.nbytes
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether it holds inexact products, so that a later solve may need the data again."""
+        return False
+
+    def rank_for(self, settings: Settings) -> int | None:
+        """The rank at which new data is to be summed, if the state has a rank."""
+        return None
+
+    @classmethod
+    def largest_rank(cls, outline: Arrays, settings: Settings) -> int | None:
+        """No less than `rank_for`, for a stored state of which only the arrays' shapes are known."""
+        return None
+
+    def copy_for(self, settings: Settings) -> Self:
+        """A copy that others can be merged into under these settings."""
+        return copy.deepcopy(self)
+
+
 @dataclass(frozen=True, eq=False)
 class FittedModel:
-    """All that a model knows."""
+    """All that a model knows. It is never changed: each step makes a new one."""
 
     settings: Settings
     reading: ReadOptions
     features: Features
     solver: str
-    state: Scatter | Factor | Moments | None
-    """Moments alone where no small state is exact; None while the batches in `held` await their first solve."""
+    state: State | None
+    """None while the batches in `held` await their first solve."""
     solution: Solution | None = None
+    """None until it is solved."""
     inputs: tuple[InputRecord, ...] = ()
     patterns: tuple[tuple[tuple[str, ...], ReadOptions], ...] = ()
     """The paths and globs that were given together, and how they were read."""
@@ -73,7 +142,7 @@ class FittedModel:
     @property
     def moments(self) -> Moments:
         assert self.state is not None
-        return self.state if isinstance(self.state, Moments) else self.state.moments
+        return self.state.moments
 
     @property
     def files(self) -> list[str]:
@@ -84,16 +153,21 @@ class FittedModel:
         return sum(rows.nbytes for rows, _ in self.held)
 
     @property
-    def state_matrix(self) -> Floats | None:
-        state = self.state
-        return (
-            state.products.matrix if isinstance(state, Scatter) else state.rows if isinstance(state, Factor) else None
-        )
+    def has_sufficient_state(self) -> bool:
+        """Whether the model can be solved and updated without its old data."""
+        return self.state is not None and self.state.is_sufficient
 
     @property
     def nbytes(self) -> int:
-        parts = (self.state_matrix, self.solution.longest.components if self.solution else None)
-        return sum(part.nbytes for part in parts if part is not None) + self.held_bytes + 48 * self.features.count
+        state = self.state.nbytes if self.state else 0
+        components = self.solution.longest.components.nbytes if self.solution else 0
+        return state + components + self.held_bytes + 48 * self.features.count
+
+    def overlay_bytes(self, besides: Sequence[NDArray[Any] | None] = ()) -> int:
+        """The size of its masks, weights and confounds, less what they share with the arrays `besides`."""
+        readings = {self.reading, *(each.reading for each in self.inputs), *(own for _, own in self.patterns)}
+        arrays = [*self.features.overlays, *(values for reading in readings for values in reading.overlays)]
+        return distinct_bytes([*arrays, *besides]) - distinct_bytes(besides)
 
     @property
     def results(self) -> Solution:
@@ -137,11 +211,12 @@ class FittedModel:
     def having(self, **changes: Any) -> "FittedModel":
         return replace(self, **changes)
 
-    def summed_into(self, state: Scatter | Factor) -> "FittedModel":
-        """With a state that has all its data, so that the held rows can go."""
+    def summed_into(self, state: State) -> "FittedModel":
+        """The model with a state that has all its data, so that the held rows can go."""
         return self.having(state=state, solution=None, held=(), unrecorded=self.unrecorded or bool(self.held))
 
     def without_borrowed(self) -> "FittedModel":
+        """The model without its references to the caller's arrays and URLs."""
         return self.having(
             inputs=tuple(replace(each, borrowed=None) if each.borrowed else each for each in self.inputs)
         )

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 
 from streampca.errors import UsageError
-from streampca.numerics.factor import inverse_deviations
-from streampca.numerics.moments import Moments
+from streampca.numerics.moments import Moments, inverse_deviations
 from streampca.numerics.workspace import Floats
 
-SOLVERS = ("auto", "covariance", "gram", "krylov", "sketch", "dask-svd")
 RULES = ("mle", "gavish-donoho")
 Count = int | float | str | None
 
@@ -28,6 +26,8 @@ def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
 
 @dataclass(frozen=True)
 class Settings:
+    """The parameters of `PCA` that a model stores. The solver's name is checked where the solvers are known."""
+
     n_components: Count = None
     center: bool = True
     standardize: bool = False
@@ -53,10 +53,10 @@ class Settings:
         if not is_whole(self.ddof, 0):
             raise UsageError(f"ddof must be a whole number, 0 or more, not {self.ddof!r}")
         object.__setattr__(self, "ddof", int(self.ddof))
-        check_choice("solver", self.solver, SOLVERS)
         check_choice("precision", self.precision, ("auto", "float64"))
 
     def allows(self, solver: str) -> bool:
+        """Whether a model of this solver can go on under these settings."""
         return self.solver in ("auto", solver)
 
     def divisor(self, weight: float) -> float:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.numerics.arrays import Arrays, named, under
 from streampca.numerics.moments import Moments, check_finite, exceeds_float64
 from streampca.numerics.products import Shifted, column_squares
 from streampca.numerics.rounding import loud_and_faint
@@ -30,6 +31,8 @@ class Probe:
 
 @dataclass
 class BlockProduct:
+    """A block of vectors times the scatter matrix, summed over pieces of the data."""
+
     rows: Floats
     moments: Moments
     """Gathered in the first pass over rows, when the mean is not known yet."""
@@ -84,6 +87,13 @@ class BlockProduct:
     def merge(self, other: "BlockProduct", workspace: Workspace) -> None:
         self.rows += other.rows
         self._join(other.moments, workspace)
+
+    def to_arrays(self) -> Arrays:
+        return {"rows": self.rows, **named(self.moments.to_arrays(), "moments.")}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(arrays["rows"], Moments.from_arrays(under("moments.", arrays)))
 
     def _join(self, moments: Moments, workspace: Workspace) -> None:
         between = self.moments.merge(moments)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streampca import costs
 from streampca.errors import AccuracyError
 from streampca.numerics.lanczos import Eigen, TooSlowError, block_width, lanczos
 from streampca.numerics.workspace import Floats, interruptible, spans
@@ -52,11 +53,10 @@ def spectrum_bytes(size: int) -> int:
 
 def _methods(size: int, count: int) -> list[tuple[str, float, int]]:
     """Each method that applies, with rough seconds on one core and bytes beyond the matrix; the fastest first."""
-    methods = [
-        ("subset", 0.1 + 8e-11 * size**3 + 4e-10 * size**2 * count, 8 * size * (size + 2 * count) + _SCIPY_BYTES)
-    ]
+    subset = costs.IMPORT_SCIPY + costs.TRIDIAGONALIZE * size**3 + costs.BACK_TRANSFORM * size**2 * count
+    methods = [("subset", subset, 8 * size * (size + 2 * count) + _SCIPY_BYTES)]
     if size < 32_767:  # beyond, LAPACK's workspace overflows 32 bits
-        methods.append(("all", 2e-10 * size**3, 40 * size**2))
+        methods.append(("all", costs.EIGENVECTORS * size**3, 40 * size**2))
     width = block_width(count)
     if size >= _BLOCKS * width:
         memory = 8 * width * ((_BLOCKS + 5) * size + 7 * _BLOCKS**2 * width)
@@ -65,7 +65,8 @@ def _methods(size: int, count: int) -> list[tuple[str, float, int]]:
 
 
 def _step_seconds(size: int, width: int) -> float:
-    return 1e-3 + 1e-10 * size * width * (size + 6 * _BLOCKS * width) + 4e-10 * (_BLOCKS * width * 0.8) ** 3
+    products = 5 * costs.FLOP64 * size * width * (size + 6 * _BLOCKS * width)
+    return costs.START_KRYLOV_STEP + products + costs.EIGENVECTORS * (_BLOCKS * width) ** 3
 
 
 def eigen_cost(size: int, count: int, room: float) -> tuple[float, int]:

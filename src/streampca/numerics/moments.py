@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.numerics.workspace import Floats, Workspace
+from streampca.numerics.arrays import Arrays, named
+from streampca.numerics.workspace import Floats
 
 SMALLEST = 1e-140
 """Below this, the squares of differences may vanish in float64."""
@@ -112,8 +113,8 @@ class Moments:
         between = self.merge(part)
         out[-1] = between if center else part.mean * np.sqrt(part.weight)
 
-    def forget_samples(self, workspace: Workspace) -> None:
-        """Anchor the mean at its own rounded value."""
+    def forget_samples(self) -> None:
+        """Anchor the mean at its own rounded value, which is no row of the data."""
         self._anchor_at(self.mean)
 
     def _anchor_at(self, anchor: Floats) -> None:
@@ -123,3 +124,18 @@ class Moments:
 
     def copy(self) -> Self:
         return replace(self)
+
+    def to_arrays(self) -> Arrays:
+        counts = {"weight": self.weight, "rows": self.rows}
+        return named({**counts, "anchor": self.anchor, "offset": self.offset, "squares": self.squares})
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(float(arrays["weight"]), int(arrays["rows"]), arrays["anchor"], arrays["offset"], arrays["squares"])
+
+
+def inverse_deviations(squares: Floats, weights: Floats | None = None) -> Floats:
+    """What brings each feature's sum of squares to 1, or to the square of its weight; and a constant feature to 0."""
+    sizes = 1 if weights is None else np.abs(weights)
+    inverse: Floats = np.divide(sizes, np.sqrt(squares), out=np.zeros_like(squares), where=squares > 0)
+    return inverse

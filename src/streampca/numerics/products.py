@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.numerics.arrays import Arrays, named, under
 from streampca.numerics.moments import Moments, check_finite, exceeds_float64, subtract
 from streampca.numerics.rounding import Rounding
 from streampca.numerics.workspace import Floats, Workspace, even_spans, order_of, spans
@@ -119,6 +120,8 @@ def column_squares(values: Floats) -> Floats:
 
 @dataclass
 class Products:
+    """YᵀY, summed over blocks of rows Y."""
+
     matrix: Floats
     """Only the lower triangle holds, until `symmetric` is called."""
     rounding: Rounding | None = None
@@ -194,6 +197,15 @@ class Products:
         self.matrix += other.matrix
         if other.rounding:
             self.rounding = (self.rounding or Rounding.empty(other.rounding.scale)).merged(other.rounding)
+
+    def to_arrays(self) -> Arrays:
+        rounding = self.rounding.to_arrays() if self.rounding else {}
+        return {"products.matrix": self.matrix, **named(rounding, "rounding.")}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        rounding = under("rounding.", arrays)
+        return cls(arrays["products.matrix"], Rounding.from_arrays(rounding) if rounding else None)
 
     def symmetric(self) -> Floats:
         """The whole matrix, mirrored in place."""

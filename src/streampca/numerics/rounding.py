@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 
+from streampca.numerics.arrays import Arrays, named
 from streampca.numerics.rank import for_fraction
 from streampca.numerics.workspace import Floats, Workspace
 
@@ -69,7 +70,7 @@ class Rounding:
     seen: Floats | None = None
     """During a pass: the products so far, times the probes."""
     count: int = 0
-    """Of the products in this pass."""
+    """During a pass: how many products there have been."""
 
     @classmethod
     def empty(cls, scale: Floats) -> Self:
@@ -109,6 +110,14 @@ class Rounding:
 
     def merged(self, other: "Rounding") -> "Rounding":
         return Rounding(np.minimum(self.scale, other.scale), self.image + other.image)
+
+    def to_arrays(self) -> Arrays:
+        under_way = {} if self.seen is None else {"seen": self.seen, "count": self.count}
+        return named({"scale": self.scale, "image": self.image, **under_way})
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(arrays["scale"], arrays["image"], arrays.get("seen"), int(arrays.get("count", 0)))
 
     def errors(self, values: Floats, vectors: Floats, diagonal: Floats, scale: Floats | None = None) -> Floats:
         """A bound on the error and the residual of each eigenpair of the matrix, with `scale` on both its sides."""

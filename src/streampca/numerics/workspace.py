@@ -1,8 +1,6 @@
 """What a kernel computes with: buffers that are reused, and threads that share one block."""
 
-import contextlib
 import math
-import mmap
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
@@ -10,6 +8,8 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+from streampca.system.memory import anonymous_map
 
 Floats = NDArray[Any]
 """float64, unless a kernel is working in float32."""
@@ -58,14 +58,12 @@ def interruptible(decompose: Callable[[Floats], Result], matrix: Floats) -> Resu
 def _fresh_bytes(size: int) -> NDArray[np.uint8]:
     if size < _MAPPED_BYTES:
         return np.empty(size, np.uint8)
-    # malloc keeps what threads free, which would count against the next phase's budget; a mapping goes back at once.
-    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    with contextlib.suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, np.uint8)
+    return np.frombuffer(anonymous_map(size), np.uint8)
 
 
 class Workspace:
+    """One thread's buffers, and the pool of threads that help it with one block, if there is one."""
+
     def __init__(self, pool: Executor | None = None, threads: int = 1) -> None:
         self.threads = threads
         self._pool = pool
@@ -87,6 +85,7 @@ class Workspace:
         return self.buffer(name, values.transpose(order).shape, np.float64).transpose(*np.argsort(order))
 
     def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """`function` of each item, in order, computed on all the threads."""
         if self._pool is None or len(items) == 1:
             return [function(item) for item in items]
         return list(self._pool.map(np.errstate(all="ignore")(function), items))

@@ -6,47 +6,39 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 
+from streampca import costs
 from streampca.boxes import Shape
 from streampca.costs import Cost
+from streampca.execution.blocks import Schedule, Staging, block_shape, line_axes, lines_in
 from streampca.execution.engine import Engine
-from streampca.execution.schedule import Schedule, Staging, block_shape, line_axes, lines_in
 from streampca.execution.sweeps import SWEEP_BYTES
 from streampca.matrix.matrix import Matrix
 from streampca.matrix.run import Run
-from streampca.matrix.tiles import TILE_BYTES, reading_bytes, unit_of
+from streampca.matrix.tiles import reading_bytes, unit_of
+from streampca.model import Features
+from streampca.system.resources import total_memory
 from streampca.system.scratch import is_ram_disk, scratch_folder
 
-# Seconds on one core.
-_COPY = 0.25e-9  # a byte
-_SPILL = 0.7e-9  # a byte
-_CALL = 2e-5
-_PREPARE = 0.8e-9  # a value, which threads that share a block cannot share
-_STEP = 2e-9  # a value
-_THREADS = 1e-3
-_TASK = 0.25
+_TASK = 0.25  # seconds that a task should take
+_BRIEF = 2e-3  # seconds of work that are not worth a second thread
 _STAGING_BYTES = 32 << 20
-_ALONE = 2e-3
 _MOST_PREPARING_BYTES = 80  # a value
 
 
-@functools.cache
-def _machine_bytes() -> int:
-    import psutil
+class Scheduler:
+    """Prices the schedules on which one job could read one matrix."""
 
-    return int(psutil.virtual_memory().total)
-
-
-class _Pricer:
     def __init__(self, matrix: Matrix, cost: Cost, engine: Engine) -> None:
         self.matrix, self.cost, self.engine = matrix, cost, engine
         runs, side = matrix.runs, cost.side
+        # Runs that are stored alike cost the same to cut, so one of each kind is looked at.
         self.alike = list({(r.shape, r.header.chunks, r.header.order, r.header.read_memory): r for r in runs}.values())
         self.itemsize = max(run.header.dtype.itemsize for run in runs)
         self.values = sum(math.prod(run.shape) for run in runs)
         self.stored_bytes = self.values * self.itemsize
         self.decoding = sum(math.prod(r.shape) * r.header.dtype.itemsize * r.header.read_cost for r in runs)
         self.longest = max(lines_in(run.shape, line_axes(run, side)) for run in self.alike)
-        if side == "rows":
+        if side == "rows":  # `across` is the values in a line, and `kept` those that masks leave
             self.across = max(math.prod(run.shape) // math.prod(run.sample_shape) for run in self.alike)
         else:
             self.across = sum(math.prod(run.sample_shape) for run in runs)
@@ -63,8 +55,9 @@ class _Pricer:
         return lines_in(block_shape(run, self.cost.side, unit, 1), line_axes(run, self.cost.side))
 
     def options(self) -> Iterator[Schedule]:
+        """A schedule for each way of staging and of using the threads, with the largest pieces that fit."""
         engine, cost = self.engine, self.cost
-        alone = self.decoding + self.values * (cost.seconds + _PREPARE) * cost.passes < _ALONE
+        alone = is_brief(self.decoding + self.values * (cost.seconds + costs.PREPARE) * cost.passes, engine)
         teams = [(1, True)]
         if engine.client is not None:
             teams = [(engine.threads, False)]
@@ -92,25 +85,29 @@ class _Pricer:
                     yield self.price(staging, aligned, threads, shared, self.longest)
 
     def price(self, staging: Staging, aligned: bool, threads: int, shared: bool, lines: int) -> Schedule:
-        way = Schedule(self.cost.side, lines, lines, 0, 0.0, staging, threads, shared, aligned)
-        return self._timed(self._sized(self._cut(way)))
+        """The schedule with these choices, and its bytes and seconds."""
+        schedule = Schedule(self.cost.side, lines, lines, 0, 0.0, staging, threads, shared, aligned)
+        return self._timed(self._sized(self._cut(schedule)))
 
-    def _lanes(self, way: Schedule) -> int:
-        return 1 if way.shared else way.threads if self.engine.client is None else self.engine.lanes
+    def _lanes(self, schedule: Schedule) -> int:
+        return 1 if schedule.shared else schedule.threads if self.engine.client is None else self.engine.lanes
 
-    def _cut(self, way: Schedule) -> Schedule:
-        """With its tiles, and the passes that their cuts make necessary."""
+    def _cut(self, schedule: Schedule) -> Schedule:
+        """`schedule` with its tiles, and the passes that their cuts make necessary."""
         line_bytes, room = self.across * self.itemsize, self.engine.budget.room
-        tile_lines = max(way.lines, min(TILE_BYTES // line_bytes, self.all_lines // (4 * self._lanes(way))))
-        if not way.aligned:  # the fewer tiles there are, the less often a chunk is decoded
-            tile_lines = max(way.lines, min(self.chunk_lines, int(room / 3 / way.threads / line_bytes)))
-        elif way.staging == "none" and tile_lines < self.longest:
+        tile_lines = max(
+            schedule.lines,
+            min(self.engine.tuning.tile_bytes // line_bytes, self.all_lines // (4 * self._lanes(schedule))),
+        )
+        if not schedule.aligned:  # the fewer tiles there are, the less often a chunk is decoded
+            tile_lines = max(schedule.lines, min(self.chunk_lines, int(room / 3 / schedule.threads / line_bytes)))
+        elif schedule.staging == "none" and tile_lines < self.longest:
             tile_lines = max(1, tile_lines // self.chunk_lines) * self.chunk_lines
         tile_lines = min(tile_lines, self.longest)
-        lines, spills = min(way.lines, tile_lines), way.staging == "scratch"
-        staging_bytes = max(TILE_BYTES, min(_STAGING_BYTES, int(room / 4 / self.engine.threads)))
+        lines, spills = min(schedule.lines, tile_lines), schedule.staging == "scratch"
+        staging_bytes = max(self.engine.tuning.tile_bytes, min(_STAGING_BYTES, int(room / 4 / self.engine.threads)))
         return replace(
-            way,
+            schedule,
             lines=lines,
             tile_lines=tile_lines,
             early_passes=self.stages if lines < self.longest and self._cuts_time() else 0,
@@ -118,59 +115,65 @@ class _Pricer:
             scratch_bytes=spills * self.stored_bytes,
         )
 
-    def _sized(self, way: Schedule) -> Schedule:
-        """With its peak: what is held throughout, and the largest of loading, a pass and finishing."""
-        cost, direct = self.cost, way.staging == "none"
-        levels = self._level_bytes() if way.early_passes else 0
-        held = self.stored_bytes * (way.staging == "memory") + levels + sum(self.regressors)
+    def _sized(self, schedule: Schedule) -> Schedule:
+        """`schedule` with its peak: what is held throughout, and the largest of loading, a pass and finishing."""
+        cost, direct = self.cost, schedule.staging == "none"
+        levels = self._level_bytes() if schedule.early_passes else 0
+        held = self.stored_bytes * (schedule.staging == "memory") + levels + sum(self.regressors)
         held += self.matrix.overlay_bytes
         loading = 7 * max(self.regressors, default=0)
-        if not direct or way.early_passes:
-            copying = 2 * way.staging_values * self.itemsize
+        if not direct or schedule.early_passes:
+            copying = 2 * schedule.staging_values * self.itemsize
             loading = max(loading, reading_bytes(self.alike) + SWEEP_BYTES + 3 * levels + copying)
 
-        buffered = way.staging == "scratch" or (direct and self.decoding)
-        block = way.tile_lines * self.across * self.itemsize if buffered else 0
-        block += way.lines * (self._preparing_bytes() + self.kept * cost.value_bytes + cost.line_bytes)
+        buffered = schedule.staging == "scratch" or (direct and self.decoding)
+        block = schedule.tile_lines * self.across * self.itemsize if buffered else 0
+        block += schedule.lines * (self._preparing_bytes() + self.kept * cost.value_bytes + cost.line_bytes)
         block += self._laying_bytes
-        summaries = 1 if way.shared else (1 if self.engine.client is None else 5) * way.threads + 2
-        passing = cost.fixed_bytes + summaries * cost.summary_bytes + block * (1 if way.shared else way.threads)
-        passing += way.threads * (cost.thread_bytes + (self.read_memory if direct else 1 << 20))
+        summaries = 1 if schedule.shared else (1 if self.engine.client is None else 5) * schedule.threads + 2
+        passing = (
+            cost.fixed_bytes + summaries * cost.summary_bytes + block * (1 if schedule.shared else schedule.threads)
+        )
+        passing += schedule.threads * (cost.thread_bytes + (self.read_memory if direct else 1 << 20))
         if cost.side == "columns" and self.matrix.columns < self.matrix.features.size:
             passing += 8 * self.matrix.columns  # where each column goes
-        return replace(way, held_bytes=held, bytes=int(held + max(passing, cost.finish_bytes, loading)))
+        return replace(schedule, held_bytes=held, bytes=int(held + max(passing, cost.finish_bytes, loading)))
 
-    def _timed(self, way: Schedule) -> Schedule:
-        """With its seconds, and tasks that are long beside their merges."""
-        cost, engine, matrix, lanes = self.cost, self.engine, self.matrix, self._lanes(way)
-        tiles = max(math.ceil(self.all_lines / way.tile_lines), len(matrix.runs) if cost.side == "rows" else 1)
+    def _timed(self, schedule: Schedule) -> Schedule:
+        """`schedule` with its seconds, and tasks that are long beside their merges."""
+        cost, engine, matrix, lanes = self.cost, self.engine, self.matrix, self._lanes(schedule)
+        tiles = max(math.ceil(self.all_lines / schedule.tile_lines), len(matrix.runs) if cost.side == "rows" else 1)
         streams = len(matrix.runs) if self.sequential else math.inf
-        computing = matrix.rows * matrix.columns * cost.seconds * (1 + cost.overhead / way.lines)
-        preparing = matrix.rows * matrix.columns * (_PREPARE + _STEP * bool(self.stages))
-        reading, once = self.decoding * max(1, self.chunk_lines / way.tile_lines), 0.0
-        if way.staging != "none":
-            copying = self.stored_bytes * (_SPILL if way.scratch_bytes else _COPY)
+        computing = matrix.rows * matrix.columns * cost.seconds * (1 + cost.overhead / schedule.lines)
+        preparing = matrix.rows * matrix.columns * (costs.PREPARE + costs.TIME_STEP * bool(self.stages))
+        reading, once = self.decoding * max(1, self.chunk_lines / schedule.tile_lines), 0.0
+        if schedule.staging != "none":
+            copying = self.stored_bytes * (costs.SPILL if schedule.scratch_bytes else costs.COPY)
             once, reading, streams = (self.decoding + copying) / min(engine.threads, streams), 0, math.inf
-        if way.scratch_bytes:
-            cells = self.values / way.staging_values if self.chunk_lines > way.tile_lines * 8 else 2
-            reading = self.stored_bytes * _COPY + tiles * cells * _CALL
-        once += way.early_passes * (reading + self.values * _STEP) / engine.lanes
+        if schedule.scratch_bytes:
+            cells = self.values / schedule.staging_values if self.chunk_lines > schedule.tile_lines * 8 else 2
+            reading = self.stored_bytes * costs.COPY + tiles * cells * costs.FILE_CALL
+        once += schedule.early_passes * (reading + self.values * costs.TIME_STEP) / engine.lanes
 
         work = reading + preparing + computing
-        if way.shared:
+        if schedule.shared:
             decoders = (
-                1 if streams < math.inf else min(way.threads, way.tile_lines * self.across / self._chunk_values())
+                1
+                if streams < math.inf
+                else min(schedule.threads, schedule.tile_lines * self.across / self._chunk_values())
             )
-            each_pass = reading / max(1, decoders) + preparing + computing / way.threads ** (0.85 * cost.shareable)
+            each_pass = reading / max(1, decoders) + preparing + computing / schedule.threads ** (0.85 * cost.shareable)
         else:
             tasks = min(tiles, streams)
             each_pass = work * math.ceil(tasks / lanes) / tasks
             each_pass += (lanes + each_pass / _TASK) * min(cost.merge_seconds, _TASK / 20) + cost.merge_seconds
-        tile_seconds = work / tiles + _CALL
+        tile_seconds = work / tiles + costs.FILE_CALL
         shortest = 40 * cost.merge_seconds + (0.01 if engine.client is None else 0.1)
         return replace(
-            way,
-            seconds=once + cost.passes * (each_pass + _THREADS * (way.threads > 1)) + cost.finish_seconds,
+            schedule,
+            seconds=once
+            + cost.passes * (each_pass + costs.START_THREADS * (schedule.threads > 1))
+            + cost.finish_seconds,
             task_tiles=(math.ceil(max(4 * shortest, _TASK) / tile_seconds), math.ceil(shortest / tile_seconds)),
         )
 
@@ -189,7 +192,7 @@ class _Pricer:
 
     @functools.cached_property
     def _laying_bytes(self) -> int:
-        """For each piece: the overlays along its lines, laid flat, and the indices of what they keep."""
+        """What each piece takes for the overlays along its lines, laid flat, and the indices of what they keep."""
         runs, by_rows = self.matrix.runs, self.cost.side == "rows"
         size = 0
         for run in runs:
@@ -201,7 +204,7 @@ class _Pricer:
         return size
 
     def _preparing_bytes(self) -> int:
-        """For each line: laying it flat, the masks, the steps, the weights, and joining the runs' parts."""
+        """What each line takes for laying it flat, the masks, the steps, the weights, and joining the runs' parts."""
         run, itemsize = self.alike[0], self.matrix.dtype.itemsize
         size = self.across * self.itemsize * (len(run.shape) > 2)
         if self.stages or run.averages:
@@ -212,11 +215,21 @@ class _Pricer:
         return size + copies * self.kept * itemsize + 24
 
 
-def arrange(matrix: Matrix, cost: Cost, engine: Engine) -> Schedule:
-    """The fastest arrangement within the budget, or else the leanest."""
-    if way := _in_one_piece(matrix, cost, engine):
-        return way
-    options = list(_Pricer(matrix, cost, engine).options())
+def schedule_for(matrix: Matrix, cost: Cost, engine: Engine) -> Schedule:
+    """The schedule on which a job of this cost reads `matrix`. The caller refuses one that is beyond the budget."""
+    return (engine.tuning.scheduler or fastest)(matrix, cost, engine)
+
+
+def is_brief(seconds: float, engine: Engine) -> bool:
+    """Whether so little work is best done on one thread, here."""
+    return seconds < _BRIEF and engine.client is None and not engine.tuning.as_if_large
+
+
+def fastest(matrix: Matrix, cost: Cost, engine: Engine) -> Schedule:
+    """The fastest schedule within the budget, or else the leanest."""
+    if schedule := _in_one_piece(matrix, cost, engine):
+        return schedule
+    options = list(Scheduler(matrix, cost, engine).options())
     fitting = sorted((option for option in options if option.bytes <= engine.budget.room), key=lambda o: o.seconds)
     # Scratch only saves time while the page cache holds it, so it is otherwise a last resort.
     sensible = (option for option in fitting if not option.scratch_bytes or _is_worth_spilling(option.scratch_bytes))
@@ -224,19 +237,41 @@ def arrange(matrix: Matrix, cost: Cost, engine: Engine) -> Schedule:
 
 
 def _in_one_piece(matrix: Matrix, cost: Cost, engine: Engine) -> Schedule | None:
-    """For a small array in memory, where pricing would take longer than the work."""
+    """The schedule for a small array in memory, where pricing would take longer than the work."""
     run = matrix.runs[0]
     values, lines = math.prod(run.shape), lines_in(run.shape, line_axes(run, cost.side))
-    seconds = cost.passes * values * (cost.seconds + _PREPARE)
-    if len(matrix.runs) > 1 or run.header.read_cost or seconds > _ALONE or lines > 2 * cost.lines:
+    seconds = cost.passes * values * (cost.seconds + costs.PREPARE)
+    if len(matrix.runs) > 1 or run.header.read_cost or not is_brief(seconds, engine) or lines > 2 * cost.lines:
         return None
     passing = cost.fixed_bytes + cost.summary_bytes + cost.thread_bytes + lines * cost.line_bytes
     size = max(cost.finish_bytes, passing + values * (cost.value_bytes + _MOST_PREPARING_BYTES))
     size += matrix.overlay_bytes
-    if size > engine.budget.room or engine.client is not None:
+    if size > engine.budget.room:
         return None
     return Schedule(cost.side, lines, lines, size, seconds + cost.finish_seconds)
 
 
 def _is_worth_spilling(size: int) -> bool:
-    return size < _machine_bytes() / 4 and 2 * size < shutil.disk_usage(scratch_folder(size)).free
+    return size < total_memory() / 4 and 2 * size < shutil.disk_usage(scratch_folder(size)).free
+
+
+def transform_cost(matrix: Matrix, count: int, model_bytes: int, tail: Features | None, stages: int) -> Cost:
+    """The cost of applying `count` components. A row of the result is the features `tail`, or else scores."""
+    width, kept = (tail.size, tail.count) if tail else (count, count)
+    components = count * (tail.count if tail else matrix.columns)
+    longest = max(width, matrix.features.size)
+    return Cost(
+        "rows",
+        lines=max(1, min(128, 2**28 // longest), 2**20 // max(width, matrix.columns)),
+        seconds=(3 * components * costs.FLOP32 * stages + costs.STORE_RESULT * width) / matrix.columns,
+        overhead=16,
+        line_bytes=8 * count + 32 * kept + 16 * (width - kept),
+        thread_bytes=8 << 20,
+        fixed_bytes=model_bytes + stages * 8 * components,
+    )
+
+
+def transform_bytes(matrix: Matrix, count: int, model_bytes: int, engine: Engine, *, back: bool = False) -> int:
+    """The peak of streaming the scores of `matrix` to a file, or with `back` its reconstruction."""
+    cost = transform_cost(matrix, count, model_bytes, matrix.features if back else None, 1 + back)
+    return schedule_for(matrix, cost, engine).bytes

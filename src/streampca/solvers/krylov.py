@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from streampca import costs
 from streampca.costs import Cost, Side
 from streampca.errors import AccuracyError
 from streampca.execution.reader import Reader
@@ -20,12 +21,12 @@ from streampca.numerics.products import Shifted
 from streampca.numerics.rank import NULL
 from streampca.numerics.rounding import PROBES, directions, variance_tolerance
 from streampca.numerics.workspace import Floats, Workspace
-from streampca.solvers import base, wide
-from streampca.solvers.base import Problem
+from streampca.solvers import spectrum, wide
+from streampca.solvers.base import Problem, Solver
+from streampca.solvers.states import MomentsState
 from streampca.system.blas import threads_for
 
 _USUAL_PASSES = 10
-_MOST_PASSES = 500
 _FEWEST_BLOCKS, _MOST_BLOCKS = 3, 12
 _SMALL_BLOCKS = 6  # an operator smaller than this is formed whole, in one pass
 _WORKING_BLOCKS = 4  # besides the basis and the summaries: the probe in both precisions, the start, the result
@@ -38,20 +39,18 @@ def _basis_blocks(block_bytes: int, room: float) -> int:
     return int(np.clip(0.5 * room // block_bytes - _WORKING_BLOCKS, _FEWEST_BLOCKS, _MOST_BLOCKS))
 
 
-def costs_of(problem: Problem, room: float) -> list[Cost]:
-    base.refuse_rules(problem.settings, "krylov")
-
+def _costs(problem: Problem) -> list[Cost]:
     def cost(side: Side, size: int) -> Cost:
         width = block_width(problem.count) + 1
         width = size if (small := size < _SMALL_BLOCKS * width) else width
         block = 8 * width * size
-        blocks = 1 if small else _basis_blocks(block, room)
+        blocks = 1 if small else _basis_blocks(block, problem.room)
         passes = 2 if small else _USUAL_PASSES + 12 // (blocks - 2) - 1
         fixed = (blocks + _WORKING_BLOCKS) * block + 56 * min(size, blocks * width) ** 2
         return Cost(
             side,
             lines=max(256, 2**22 // size),
-            seconds=4 * width * (base.FLOP32 if problem.may_round(40 * width) else base.FLOP64) * 1.2,
+            seconds=4 * width * (costs.FLOP32 if problem.may_round(40 * width) else costs.FLOP64) * 1.2,
             overhead=24,
             passes=passes,
             value_bytes=8 if side == "columns" or np.can_cast(problem.matrix.dtype, np.float32) else 12,
@@ -60,8 +59,8 @@ def costs_of(problem: Problem, room: float) -> list[Cost]:
             thread_bytes=8 * width * 4096 + (4 << 20),
             fixed_bytes=fixed,
             finish_bytes=fixed + block,
-            finish_seconds=passes * (8 * blocks * width**2 * size * base.FLOP64 + 2e-3),
-            merge_seconds=3e-10 * block + 1e-4,
+            finish_seconds=passes * (8 * blocks * width**2 * size * costs.FLOP64 + 2 * costs.START_KRYLOV_STEP),
+            merge_seconds=costs.MERGE * width * size + costs.START_MERGE,
         )
 
     matrix = problem.matrix
@@ -119,7 +118,7 @@ def _step(reader: Reader, kernel: _RowStep | _ColumnStep) -> Floats:
     return image
 
 
-def _over_rows(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
+def _over_rows(reader: Reader, problem: Problem) -> tuple[MomentsState, Solution]:
     settings, matrix = problem.settings, problem.matrix
     width = min(block_width(problem.count), matrix.columns)
     # Rounding in the mean enters a plain covariance only as its square, but any other operator directly.
@@ -147,7 +146,7 @@ def _over_rows(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
         return image if scale is None else np.multiply(image, scale, out=image)
 
     found = _leading(reader, problem, apply, matrix.columns, settings.total(moments, scale), start)
-    return moments, base.finished(found.vectors, found.values, found.errors, scale)
+    return MomentsState(moments), spectrum.finished(found.vectors, found.values, found.errors, scale)
 
 
 def _warm(start: Floats, known: Floats) -> None:
@@ -157,7 +156,7 @@ def _warm(start: Floats, known: Floats) -> None:
         row += component
 
 
-def _over_columns(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
+def _over_columns(reader: Reader, problem: Problem) -> tuple[MomentsState, Solution]:
     settings, samples, late = problem.settings, problem.matrix.rows, problem.is_centred_late
     total, centring = 0.0, wide.Centring.of(problem)
     if isinstance(settings.n_components, float):
@@ -179,7 +178,7 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
     def top(count: int) -> Eigen:
         width = block_width(count)
         block = 8 * (width + 1) * size
-        blocks = _basis_blocks(block, reader.planned_room)
+        blocks = _basis_blocks(block, problem.room)
         if count > problem.count:
             way = reader.blocks.schedule
             needed = (blocks + _WORKING_BLOCKS + way.threads + 2) * block + way.threads * way.lines * size * 16
@@ -191,7 +190,12 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
             operator = measured if rounded else lambda rows: (apply(rows, False), 0.0)
             worth = problem.patience * block_width(problem.count) / width
             found = lanczos(
-                operator, _start(starts, width, size), count, blocks=blocks, steps=_MOST_PASSES, worth=worth
+                operator,
+                _start(starts, width, size),
+                count,
+                blocks=blocks,
+                steps=problem.tuning.most_passes,
+                worth=worth,
             )
             if found.converged:
                 if rounded and reader.blocks.by_rows:  # over columns, the last pass gives the variances in float64
@@ -202,12 +206,12 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
             starts.append(found.vectors)
             del found
         raise AccuracyError(
-            f"krylov did not converge in {_MOST_PASSES} passes: k = {count} reaches into variances that are nearly "
-            "equal. Lower k, or give more --memory"
+            f"krylov did not converge in {problem.tuning.most_passes} passes: k = {count} reaches into variances that "
+            "are nearly equal. Lower k, or give more --memory"
         )
 
     with threads_for(_MOST_BLOCKS * block_width(problem.count) ** 2 * size):
-        return base.leading(problem.settings, min(problem.most, size), total, top)
+        return spectrum.leading(problem.settings, min(problem.most, size), total, top)
 
 
 def _start(starts: list[Floats], width: int, size: int) -> Floats:
@@ -256,5 +260,8 @@ class _Measured:
         return replace(found, values=np.sort(np.maximum(values, 0))[::-1])
 
 
-def summarize(reader: Reader, problem: Problem) -> tuple[Moments, Solution]:
+def _summarize(reader: Reader, problem: Problem) -> tuple[MomentsState, Solution]:
     return (_over_rows if reader.blocks.by_rows else _over_columns)(reader, problem)
+
+
+SOLVER = Solver(_costs, _summarize, is_automatic=True, is_iterative=True, finds_whole_spectrum=False)

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca import costs
 from streampca.costs import Cost
 from streampca.execution.reader import Reader
 from streampca.matrix.pieces import Piece
@@ -15,8 +16,9 @@ from streampca.numerics.lanczos import Eigen
 from streampca.numerics.moments import Moments, exceeds_float64
 from streampca.numerics.products import Shifted
 from streampca.numerics.workspace import Floats, Workspace, order_of, spans
-from streampca.solvers import base
+from streampca.solvers import spectrum
 from streampca.solvers.base import Problem
+from streampca.solvers.states import MomentsState
 
 _CACHED_VALUES = 1 << 19
 
@@ -55,7 +57,7 @@ class Centring:
 
 
 def with_components(cost: Cost, problem: Problem) -> Cost:
-    """`demand`, with the last pass added."""
+    """`cost`, with the last pass added, which makes the components."""
     matrix, count = problem.matrix, problem.count
     components = 8 * (count + 5) * matrix.columns
     return replace(
@@ -64,7 +66,7 @@ def with_components(cost: Cost, problem: Problem) -> Cost:
         # The summary is gone by the last pass, and the components take its place.
         fixed_bytes=cost.fixed_bytes + max(0, components + 8 * count * matrix.rows - cost.summary_bytes),
         finish_bytes=max(cost.finish_bytes, components + 32 * count**2 + 8 * count * (matrix.rows + 8192)),
-        seconds=cost.seconds + (2 * count * base.FLOP64 + 2e-9) / cost.passes,
+        seconds=cost.seconds + (2 * count * costs.FLOP64 + costs.CENTRE_EXACTLY) / cost.passes,
     )
 
 
@@ -111,12 +113,15 @@ def project(reader: Reader, problem: Problem, vectors: Floats) -> tuple[Floats, 
     return rows, moments
 
 
-def finish(reader: Reader, problem: Problem, found: Eigen) -> tuple[Moments, Solution]:
-    """From the eigenvectors on the samples' side. Dividing by σ would fail for tiny ones, so orthonormalise instead."""
+def finish(reader: Reader, problem: Problem, found: Eigen) -> tuple[MomentsState, Solution]:
+    """The model, from the eigenvectors on the samples' side, by one more pass.
+
+    Dividing their projections by σ would fail for tiny variances, so those are orthonormalised instead.
+    """
     if not isinstance(problem.settings.n_components, float | str):
-        found = base.padded(found, problem.count)
+        found = spectrum.padded(found, problem.count)
     rows, moments = project(reader, problem, found.vectors)
     # This pass was in float64, and a Rayleigh quotient is off only by the square of its vector's error.
     values = np.sort(np.where(found.errors > 0, np.einsum("kj,kj->k", rows, rows), found.values))[::-1]
     scale = problem.settings.scale(moments, problem.feature_weights)
-    return moments, base.finished(orthonormalize(rows), values, found.errors, scale)
+    return MomentsState(moments), spectrum.finished(orthonormalize(rows), values, found.errors, scale)

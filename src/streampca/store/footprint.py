@@ -4,17 +4,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from streampca.model import Features, ReadOptions
+from streampca.model import Features, ReadOptions, Settings, State
 from streampca.model.sharing import STREAMING_BYTES
+from streampca.numerics.arrays import Arrays, under
+from streampca.solvers.states import STATES
 from streampca.store.bundle import MASK, Bundle, is_over_features
 from streampca.store.commit import outline
 from streampca.store.disk import AnyPath
-from streampca.store.schema import decode_features, held_rows, is_overlay
+from streampca.store.schema import decode_features, decode_settings, held_rows, is_overlay
 from streampca.store.schema_inputs import decode_inputs
 
 
 @dataclass(frozen=True, eq=False)
 class Footprint:
+    """The sizes and options of a stored model that has not been opened."""
+
     bundle: Bundle
     """An outline: its arrays have their shapes, and no values."""
 
@@ -24,7 +28,7 @@ class Footprint:
 
     @cached_property
     def features(self) -> Features:
-        """Without their mask, weights and labels."""
+        """The features, without their mask, weights and labels."""
         count = self.bundle.attrs["n_features"]
         return replace(decode_features(self.bundle), mask=None, absent=None, coords={}, unloaded_count=count)
 
@@ -33,13 +37,24 @@ class Footprint:
         return int(self.bundle.attrs["n_components"])
 
     @property
-    def state(self) -> str:
-        """Its kind: `scatter`, `factor` or `moments`."""
-        return str(self.bundle.record["state"])
+    def settings(self) -> Settings:
+        return decode_settings(self.bundle.attrs["settings"])
+
+    @property
+    def solver(self) -> str:
+        return str(self.bundle.attrs["solver"])
+
+    @property
+    def state(self) -> type[State]:
+        return STATES[self.bundle.record["state"]]
+
+    @property
+    def state_arrays(self) -> Arrays:
+        return under("state.", self.bundle.private)
 
     @property
     def number_bytes(self) -> int:
-        """Of the state, the results and the held rows."""
+        """The size of the state, the results and the held rows."""
         features = self.features
         size = sum(values.nbytes for values in self.bundle.private.values()) - sum(self.overlay_sizes.values())
         for name, variable in self.bundle.public.items():
@@ -49,7 +64,7 @@ class Footprint:
 
     @property
     def overlay_bytes(self) -> int:
-        """Of the masks, weights and confounds, before those that are equal come to share their memory."""
+        """The size of the masks, weights and confounds, before those that are equal come to share their memory."""
         return sum(self.overlay_sizes.values()) + 8 * self.features.size * ("feature_weights" in self.bundle.public)
 
     @property
@@ -66,7 +81,7 @@ class Footprint:
 
     @property
     def reading(self) -> ReadOptions:
-        """The overlays that it holds by value have their shapes, and no values."""
+        """The reading options. The overlays that they hold by value have their shapes, and no values."""
         reading: ReadOptions = self._options["reading"]
         return reading
 
@@ -81,7 +96,7 @@ class Footprint:
 
     @cached_property
     def overlay_sizes(self) -> dict[str, int]:
-        """By name. Those that were given as options are named after their values."""
+        """Each overlay's size, by name. Those that were given as options are named after their values."""
         return {name: values.nbytes for name, values in self.bundle.private.items() if is_overlay(name)}
 
     @property

@@ -8,9 +8,9 @@ import numpy as np
 
 from streampca.matrix.steps import differing_step
 from streampca.model import FittedModel, kept_weights
-from streampca.numerics.factor import Factor, inverse_deviations
+from streampca.numerics.arrays import named
+from streampca.numerics.moments import inverse_deviations
 from streampca.numerics.rounding import Rounding
-from streampca.numerics.scatter import Scatter
 from streampca.numerics.workspace import Floats, Workspace, spans
 from streampca.store.bundle import Bundle
 
@@ -18,22 +18,25 @@ _ONE_ROUNDING = 2.5e-8  # the usual relative error of a number that is rounded t
 
 
 def from_format_1(bundle: Bundle, decode: Callable[[Bundle], FittedModel]) -> FittedModel:
-    """With the results that it was saved with. `decode` reads the present format."""
+    """The model, with the results that it was saved with. `decode` reads the present format."""
     inputs = [{**segment, "hash_version": 1} for segment in bundle.record["inputs"]]
     fitted = decode(replace(bundle, record={**bundle.record, "inputs": inputs}))
-    state, arrays = fitted.state, bundle.private
-    assert state is not None
+    assert fitted.state is not None
+    old, arrays = bundle.private, dict(fitted.state.to_arrays())
     scale = fitted.settings.scale(fitted.moments, None)  # without the feature weights, as it was solved
-    if isinstance(state, Scatter) and arrays["state.products.rounded"]:
-        state.products.rounding = _likely_rounding(state.products.matrix, arrays["state.products.gap"], scale)
-        np.fill_diagonal(state.products.matrix, state.moments.squares)  # which were summed without that error
-    if isinstance(state, Factor) and state.standardize:
-        state.weights, state.lost_scale = kept_weights(fitted.features), inverse_deviations(arrays["state.lost_under"])
+    if old.get("state.products.rounded"):
+        matrix = arrays["products.matrix"]
+        arrays |= named(_likely_rounding(matrix, old["state.products.gap"], scale).to_arrays(), "rounding.")
+        np.fill_diagonal(matrix, fitted.moments.squares)  # which were summed without that error
+    if old.get("state.standardize"):
+        lost_scale = inverse_deviations(old["state.lost_under"])
+        arrays |= named({"weights": kept_weights(fitted.features), "lost_scale": lost_scale})
+    state = fitted.state.from_arrays(arrays)
     state.forget_samples(Workspace())
     notes = tuple(_faults(fitted))
     for note in notes:
         logging.getLogger("streampca").warning(note)
-    return fitted.having(solution=replace(fitted.results, scale=scale), notes=(*fitted.notes, *notes))
+    return fitted.having(state=state, solution=replace(fitted.results, scale=scale), notes=(*fitted.notes, *notes))
 
 
 def _faults(fitted: FittedModel) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """A model as named arrays and JSON. docs/model-format.md describes it.
 
-Every key is written out, here and in the `schema_` modules, so that renaming a field leaves the format alone.
+Every key is written out, here, in `schema_inputs` and in each state, so that renaming a field leaves the format alone.
 """
 
 import os
@@ -11,22 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.errors import DataError
-from streampca.model import Coordinate, Features, FittedModel, ReadOptions, Settings
+from streampca.model import Coordinate, Features, FittedModel, ReadOptions, Settings, Solution
 from streampca.model.read_options import OVERLAYS
 from streampca.model.sharing import shared
+from streampca.numerics.arrays import named, under
+from streampca.solvers.states import STATES
 from streampca.store.bundle import MASK, Bundle, Variable
 from streampca.store.commit import outline
 from streampca.store.disk import AnyPath
 from streampca.store.migration import from_format_1
 from streampca.store.ownership import read_output_attrs
 from streampca.store.schema_inputs import Arrays, decode_inputs, digest_of, encode_inputs, encode_reading
-from streampca.store.schema_state import decode_solution, decode_state, encode_state
 from streampca.store.zarr_metadata import Json
 from streampca.text import counted
 
 
 def state_id(fitted: FittedModel) -> str:
-    """Names what scores depend on."""
+    """A digest of all that scores depend on, by which stored scores are matched with their model."""
     solution = fitted.results
     sample = solution.components[:, :: max(1, fitted.features.count // 4096)]
     return digest_of(solution.values, sample, fitted.moments.mean, np.array([fitted.settings.whiten]))
@@ -81,7 +82,7 @@ def _encode_settings(settings: Settings) -> Json:
     }
 
 
-def _decode_settings(stored: Json) -> Settings:
+def decode_settings(stored: Json) -> Settings:
     return Settings(
         n_components=stored["n_components"],
         center=stored["center"],
@@ -94,7 +95,7 @@ def _decode_settings(stored: Json) -> Settings:
 
 
 def _encode_features(features: Features, arrays: Arrays) -> Json:
-    """Their mask and labels go into `arrays`. Their weights are public."""
+    """The features as JSON. Their mask and labels go into `arrays`; their weights are among the public arrays."""
     flags = {MASK: features.mask, "absent": features.absent}
     arrays |= {name: values for name, values in flags.items() if values is not None}
     arrays |= {f"coordinate.{number}": coord.values for number, coord in enumerate(features.coords.values())}
@@ -110,7 +111,7 @@ def _encode_features(features: Features, arrays: Arrays) -> Json:
 
 
 def decode_features(bundle: Bundle) -> Features:
-    """Less their weights."""
+    """The model's features, less their weights, which are among the public arrays."""
     stored, arrays = bundle.record["features"], bundle.private
     return Features(
         dims=tuple(stored["dims"]),
@@ -127,12 +128,13 @@ def decode_features(bundle: Bundle) -> Features:
 
 def to_bundle(fitted: FittedModel) -> Bundle:
     features, solution = fitted.features, fitted.results
-    kind, state = encode_state(fitted)
-    arrays = dict(state)
+    assert fitted.state is not None
+    arrays = named({"values": solution.values, "errors": solution.errors, "scale": solution.scale})
+    arrays |= named(fitted.state.to_arrays(), "state.")
     for number, (rows, weights) in enumerate(fitted.held):
         arrays |= {f"held.{number}": rows} | ({} if weights is None else {f"held_weights.{number}": weights})
     record = {
-        "state": kind,
+        "state": fitted.state.kind,
         "features": _encode_features(features, arrays),
         **encode_inputs(fitted, arrays),
         "held": len(fitted.held),
@@ -166,12 +168,13 @@ def _decode(bundle: Bundle) -> FittedModel:
     if weights := bundle.public.get("feature_weights"):
         features = replace(features, weights=shared(features.shaped(weights.values.reshape(-1))))
     attrs, record = bundle.attrs, bundle.record
+    components = bundle.public["components"].values.reshape(-1, features.count)
     return FittedModel(
-        settings=_decode_settings(attrs["settings"]),
+        settings=decode_settings(attrs["settings"]),
         features=features,
         solver=attrs["solver"],
-        state=decode_state(record["state"], arrays),
-        solution=decode_solution(bundle.public["components"].values.reshape(-1, features.count), arrays),
+        state=STATES[record["state"]].from_arrays(under("state.", arrays)),
+        solution=Solution(components, arrays["values"], arrays["errors"], arrays.get("scale")),
         held=tuple((rows, arrays.get(f"held_weights.{n}")) for n, rows in enumerate(held_rows(bundle))),
         passes=attrs["passes"],
         notes=tuple(record["notes"]),
@@ -180,7 +183,7 @@ def _decode(bundle: Bundle) -> FittedModel:
 
 
 def describe_model(path: AnyPath) -> Json:
-    """Reads no array."""
+    """What `info` says of a model. It reads no array."""
     bundle = outline(path)
     attrs, record = bundle.attrs, bundle.record
     facts = {name: attrs[name] for name in ("n_samples", "n_features", "n_components", "solver", "passes")}

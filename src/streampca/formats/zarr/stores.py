@@ -31,6 +31,7 @@ from streampca.formats import urls
 from streampca.formats.chunked.chunks import Extent, damaged, load
 from streampca.formats.chunked.codecs import Bytes
 from streampca.formats.files import explained, stamp_of
+from streampca.system.files import open_descriptor
 
 Tag = TypeVar("Tag")
 _Answer = TypeVar("_Answer")
@@ -287,7 +288,7 @@ class FolderStore(Store):
     def _open(self, key: str) -> int | None:
         path = f"{self.root}/{key}"
         try:
-            return os.open(path, os.O_RDONLY)
+            return open_descriptor(path)
         except (FileNotFoundError, NotADirectoryError) as error:
             if os.path.islink(path):  # as git-annex and DataLad leave for content that was not fetched
                 raise DataError(f"{self.name}: {key} is a link to a file that is not there. Fetch it") from error

@@ -1,0 +1,148 @@
+"""A pass over numbered blocks, the summaries that it makes, and running its tasks on this machine's threads."""
+
+import collections
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.numerics.arrays import Arrays
+from streampca.numerics.workspace import Workspace
+
+
+class Summary(Protocol):
+    """What a pass makes of some blocks. Summaries are merged in the order of their blocks, so that runs repeat."""
+
+    def merge(self, other: Self, workspace: Workspace) -> None: ...
+
+
+class Storable(Summary, Protocol):
+    """A summary that a checkpoint can hold."""
+
+    def to_arrays(self) -> Arrays: ...
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self: ...
+
+
+S = TypeVar("S", bound=Summary)
+
+
+@dataclass(frozen=True, eq=False)
+class Pass(Generic[S]):
+    """One pass over numbered blocks. Picklable, so that a cluster can run it."""
+
+    label: str
+    """Its name on the progress bar."""
+    start: Callable[[], S]
+    """Makes an empty summary."""
+    add: Callable[[S, int, Workspace], None]
+    """Reads the block of this number, and adds it to a summary."""
+    bytes_in: Callable[[int], int]
+    tasks: Sequence[range]
+    """The blocks, in stretches that each get a summary of their own."""
+    shared: bool = False
+    """Whether all threads work on one block and one summary, rather than each on its own."""
+
+    @property
+    def blocks(self) -> int:
+        return self.tasks[-1].stop if self.tasks else 0
+
+
+@dataclass
+class Sums:
+    """Numbered arrays that add up."""
+
+    arrays: dict[int, NDArray[Any]] = field(default_factory=dict)
+
+    def add(self, number: int, array: NDArray[Any]) -> None:
+        self.arrays[number] = self.arrays[number] + array if number in self.arrays else array
+
+    def merge(self, other: Self, workspace: Workspace) -> None:
+        for number, array in other.arrays.items():
+            self.add(number, array)
+
+    def to_arrays(self) -> Arrays:
+        return {str(number): array for number, array in self.arrays.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls({int(number): array for number, array in arrays.items()})
+
+
+@dataclass
+class Collected:
+    """Results that are only collected. A pass that writes its own results leaves it empty."""
+
+    items: list[Any] = field(default_factory=list)
+
+    def merge(self, other: Self, workspace: Workspace) -> None:
+        self.items += other.items
+
+
+def run_task(work: Pass[S], blocks: range, workspace: Workspace, done: Callable[[int], None]) -> S:
+    """The summary of these blocks. `done` is told of each one."""
+    summary = work.start()
+    with np.errstate(all="ignore"):  # kernels check their own results
+        for block in blocks:
+            work.add(summary, block, workspace)
+            done(block)
+    return summary
+
+
+def on_threads(
+    work: Pass[S], tasks: Sequence[range], threads: int, done: Callable[[int], None]
+) -> Iterator[tuple[S, int]]:
+    """Each task's summary, in order, with the number of the block after it. At most `threads + 1` exist at once."""
+    if threads == 1 or len(tasks) == 1:
+        workspace = Workspace()
+        for task in tasks:
+            yield run_task(work, task, workspace, done), task.stop
+        return
+    stopping, own = threading.Event(), threading.local()
+
+    def after_block(block: int) -> None:
+        if stopping.is_set():
+            raise CancelledError
+        done(block)
+
+    def run(task: range) -> tuple[S, int]:
+        return run_task(work, task, vars(own).setdefault("workspace", Workspace()), after_block), task.stop
+
+    pool = ThreadPoolExecutor(threads, "streampca")
+    waiting: collections.deque[Future[tuple[S, int]]] = collections.deque()
+    try:
+        for task in tasks:
+            waiting.append(pool.submit(run, task))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        stopping.set()
+        pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def progress_bar(work: Pass[Any], first: int, shown: bool) -> Iterator[Callable[[int], None]]:
+    """Yields what to call, from any thread, with each block that is done. Those before `first` already are."""
+    if not shown:
+        yield lambda block: None
+        return
+    from tqdm import tqdm
+
+    sizes = [work.bytes_in(block) for task in work.tasks for block in task]
+    with tqdm(
+        desc=work.label, total=sum(sizes), initial=sum(sizes[:first]), unit="B", unit_scale=True, leave=False
+    ) as bar:
+
+        def done(block: int) -> None:
+            with bar.get_lock():
+                bar.update(sizes[block])
+
+        yield done
