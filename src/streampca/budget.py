@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from streampca.errors import BudgetError, UsageError
-from streampca.system import address_space
+from streampca.system import resources
 from streampca.system.resources import available_cores, available_memory
 
 PROCESS_BYTES = 90 * 10**6
@@ -46,7 +46,7 @@ def format_size(size: float) -> str:
 def _default_total(second: int, threads: int | None, reserved: int) -> int:
     """Looked up once a second at most, since that takes as long as a small fit."""
     # Under `ulimit`, what is reserved for the process is mapped already. A quarter is for holes in the heap.
-    rooms = [limit.room(threads or parse_threads(None)) * 3 // 4 for limit in address_space.limits()]
+    rooms = [limit.room(threads or parse_threads(None)) * 3 // 4 for limit in resources.address_space_limits()]
     return min([_coarse(available_memory() // 2), *(reserved + _coarse(room) for room in rooms)])
 
 
@@ -58,7 +58,7 @@ def _coarse(size: int) -> int:
 
 def parse_threads(threads: int | None) -> int:
     if threads is None:
-        return min([available_cores(), *(limit.most_threads() for limit in address_space.limits())])
+        return min([available_cores(), *(limit.most_threads() for limit in resources.address_space_limits())])
     if isinstance(threads, bool) or not isinstance(threads, numbers.Integral) or not 1 <= threads <= 1024:
         raise UsageError(f"threads must be a whole number from 1 to 1024, not {threads!r}")
     return int(threads)
@@ -99,7 +99,7 @@ class Budget:
         return int(size / (1 - _SLACK)) + self.reserved + 1
 
     def refusal(self, what: str, size: float, remedy: str = "") -> BudgetError:
-        if any(limit.room(1) < size for limit in address_space.limits()):
+        if any(limit.room(1) < size for limit in resources.address_space_limits()):
             remedy += "; the limit that `ulimit -v` or `-d` sets may have to be raised too"
         return BudgetError(
             f"{what} needs more than the memory budget of {format_size(self.total)}: "

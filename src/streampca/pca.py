@@ -20,7 +20,7 @@ from streampca.errors import DataError, NotFittedError, UsageError
 from streampca.execution.engine import Resources
 from streampca.matrix.source import Source
 from streampca.model import Count, FittedModel, Settings, most_components
-from streampca.numerics.workspace import Floats
+from streampca.numerics.arrays import Floats
 from streampca.planning.planner import Plan
 from streampca.store.disk import AnyPath, resolve
 from streampca.text import counted, html_table, text_table

@@ -11,8 +11,8 @@ from streampca import pca, solvers
 from streampca.errors import UsageError, require
 from streampca.matrix.source import Source
 from streampca.model import Count, FittedModel
+from streampca.numerics.arrays import Floats
 from streampca.numerics.basis import complete, fix_signs
-from streampca.numerics.workspace import Floats
 
 try:
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin

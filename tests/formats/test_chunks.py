@@ -8,7 +8,7 @@ import numcodecs
 import numpy as np
 import pytest
 import zarr
-from chunked import random_box, read, values
+from array_checks import random_box, read, values
 
 from streampca.boxes import whole
 from streampca.formats.base import allocate

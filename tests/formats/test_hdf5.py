@@ -13,7 +13,7 @@ import hdf5plugin
 import numpy as np
 import psutil
 import pytest
-from chunked import DTYPES, assert_reads, flip, random_box, random_layout, read, values
+from array_checks import DTYPES, assert_reads, flip, random_box, random_layout, read, values
 
 from streampca.errors import DataError, InputNotFoundError, UsageError
 from streampca.formats.hdf5 import reader

@@ -5,7 +5,7 @@ import os
 import h5py
 import numpy as np
 import pytest
-from chunked import assert_reads, read, values
+from array_checks import assert_reads, read, values
 
 from streampca.errors import DataError
 from streampca.formats.hdf5 import reader

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from chunked import assert_reads
+from array_checks import assert_reads
 
 from streampca import formats
 from streampca.errors import DataError, InputNotFoundError, UsageError

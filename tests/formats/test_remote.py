@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import servers
 import zarr
-from chunked import assert_reads, read, values
+from array_checks import assert_reads, read, values
 from zarr.codecs import GzipCodec
 
 from streampca.errors import DataError, InputNotFoundError, UsageError

@@ -6,7 +6,7 @@ import re
 import nibabel as nib
 import numpy as np
 import pytest
-from chunked import assert_alike, opened, values_of
+from array_checks import assert_alike, opened, values_of
 from nibabel import cifti2
 
 import streampca

@@ -11,7 +11,7 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
-from chunked import assert_reads, read, values
+from array_checks import assert_reads, read, values
 
 import streampca
 from streampca import formats

@@ -8,7 +8,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
-from chunked import assert_reads, values
+from array_checks import assert_reads, values
 
 from streampca import formats
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import scipy.io
 import tifffile
-from chunked import assert_reads, values
+from array_checks import assert_reads, values
 from PIL import Image
 
 from streampca import formats

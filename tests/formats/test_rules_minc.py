@@ -7,7 +7,7 @@ import h5py
 import nibabel as nib
 import numpy as np
 import pytest
-from chunked import assert_reads, read, values
+from array_checks import assert_reads, read, values
 
 from streampca import formats
 from streampca.errors import DataError

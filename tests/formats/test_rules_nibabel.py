@@ -7,7 +7,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
-from chunked import assert_alike, opened, values_of
+from array_checks import assert_alike, opened, values_of
 
 from streampca import formats
 from streampca.boxes import shape_of, whole

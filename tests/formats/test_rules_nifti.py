@@ -5,7 +5,7 @@ import gzip
 import nibabel as nib
 import numpy as np
 import pytest
-from chunked import assert_alike, opened, values_of
+from array_checks import assert_alike, opened, values_of
 
 import streampca
 from streampca import formats

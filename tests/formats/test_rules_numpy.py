@@ -5,7 +5,7 @@ import zipfile
 import numpy as np
 import pytest
 import scipy.sparse
-from chunked import opened, values_of
+from array_checks import opened, values_of
 
 from streampca.errors import DataError, UsageError
 

@@ -5,7 +5,7 @@ import datetime
 import h5py
 import numpy as np
 import pytest
-from chunked import assert_reads, values
+from array_checks import assert_reads, values
 
 import streampca
 from streampca import formats

@@ -17,7 +17,7 @@ import pytest
 import scipy.sparse
 import xarray as xr
 import zarr
-from chunked import assert_reads
+from array_checks import assert_reads
 
 import streampca
 from streampca import PCA, formats

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import tifffile
-from chunked import read
+from array_checks import read
 from microscopes import PLANE, by_channel, noise, ome_set, open_all
 from oracle import variances
 

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import tifffile
-from chunked import read
+from array_checks import read
 from microscopes import PLANE, big_scanimage, fast_z, lines, noise, open_all, scanimage, split_acquisition
 
 import streampca

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import tifffile
-from chunked import read
+from array_checks import read
 from microscopes import PLANE, noise, open_all
 
 import streampca

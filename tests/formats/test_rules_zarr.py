@@ -17,7 +17,7 @@ import obstore.store
 import pytest
 import servers
 import zarr
-from chunked import assert_reads, flip, read, values
+from array_checks import assert_reads, flip, read, values
 from zarr.storage import FsspecStore, LoggingStore, ObjectStore
 
 from streampca import formats

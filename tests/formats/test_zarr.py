@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from chunked import DTYPES, assert_reads, flip, random_box, random_layout, read, values
+from array_checks import DTYPES, assert_reads, flip, random_box, random_layout, read, values
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec, ZstdCodec
 from zarr.storage import MemoryStore, ZipStore
 

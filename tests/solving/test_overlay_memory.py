@@ -18,7 +18,7 @@ from streampca import PCA, BudgetError
 from streampca.budget import parse_size
 from streampca.execution import reader
 from streampca.model import Features, sharing
-from streampca.store import zarr_chunks
+from streampca.store import zarr_arrays
 
 SHAPE = (128, 128, 128)
 SIZE = 128**3
@@ -79,7 +79,7 @@ def test_a_masked_model_is_saved_and_opened_without_laying_it_out(study):
 
 @pytest.mark.parametrize("chunk_bytes", [208, 900, 3000, 1 << 20])
 def test_masked_arrays_are_whole_for_other_readers_however_they_are_cut(monkeypatch, chunk_bytes):
-    monkeypatch.setattr(zarr_chunks, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(zarr_arrays, "CHUNK_BYTES", chunk_bytes)
     monkeypatch.setattr(sharing, "PART_VALUES", 20)
     random = np.random.default_rng(0)
     values, mask, weights = random.random((9, 3, 51)), random.random((3, 51)) < 0.3, random.random(51) + 1

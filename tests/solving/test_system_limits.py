@@ -15,7 +15,7 @@ from oracle import assert_exact
 
 import streampca
 from streampca import PCA, budget
-from streampca.system import address_space, resources, scratch
+from streampca.system import resources, scratch
 
 MB = 10**6
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these limits")
@@ -69,8 +69,8 @@ def test_available_memory_is_what_the_control_groups_leave(tmp_path, listing, fi
 
 
 def test_many_cores_do_not_use_up_the_address_space(monkeypatch):
-    limit = address_space.Limit(spare=4000 * MB, thread_bytes=150 * MB)
-    monkeypatch.setattr(address_space, "limits", lambda: [limit])
+    limit = resources.AddressSpaceLimit(spare=4000 * MB, thread_bytes=150 * MB)
+    monkeypatch.setattr(resources, "address_space_limits", lambda: [limit])
     monkeypatch.setattr(budget, "available_cores", lambda: 128)
     monkeypatch.setattr(budget, "_default_total", budget._default_total.__wrapped__)
     threads = budget.parse_threads(None)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from streampca.store.bundle import Bundle, Variable
+from streampca.store.bundle import Bundle, PublicArray
 
 
 def numbered(number: int) -> Bundle:
     """A small bundle, every part of which says which one it is."""
     public = {
-        "components": Variable(("component", "x"), np.full((2, 3), float(number))),
-        "x": Variable(("x",), np.array([f"{number}{letter}" for letter in "abc"])),
+        "components": PublicArray(("component", "x"), np.full((2, 3), float(number))),
+        "x": PublicArray(("x",), np.array([f"{number}{letter}" for letter in "abc"])),
     }
     return Bundle(public, {"number": number}, {"moments.sum": np.full(4, number)}, {"number": number})
 

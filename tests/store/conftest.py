@@ -6,14 +6,14 @@ from pathlib import Path
 import faults
 import pytest
 
-from streampca.store import swap
+from streampca.store import atomic
 
 
 @pytest.fixture(params=["exchange", "two renames"])
 def any_filesystem(request, monkeypatch):
     """Both ways of replacing a folder: the second is what NFS gets."""
     if request.param == "two renames":
-        monkeypatch.setattr(swap, "exchange", lambda a, b: False)
+        monkeypatch.setattr(atomic, "exchange", lambda a, b: False)
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ import zarr
 from store.bundles import assert_same, number_of, numbered
 
 from streampca.errors import InputNotFoundError, OutputExistsError, StoreError
-from streampca.store import zarr_chunks
-from streampca.store.bundle import Bundle, Variable
+from streampca.store import zarr_arrays
+from streampca.store.bundle import Bundle, PublicArray
 from streampca.store.commit import commit, read, read_attrs
 from streampca.version import __version__
 
@@ -32,12 +32,12 @@ def files_in(folder):
 def varied():
     rng = np.random.default_rng(0)
     public = {
-        "components": Variable(("component", "y", "x"), np.where(rng.random((3, 101, 7)) < 0.1, np.nan, 1.5)),
-        "noise": Variable(("y", "x"), rng.normal(size=(7, 101)).astype("f4").T),
-        "kept": Variable(("x",), rng.random(7) < 0.5),
-        "component": Variable(("component",), np.arange(1, 4)),
-        "y": Variable(("y",), np.datetime64("2020-01-01", "ns") + np.arange(101).astype("m8[s]"), {"axis": "T"}),
-        "x": Variable(("x",), np.array(["", "a", "é", "日本", "a b", "a/b", "last"])),
+        "components": PublicArray(("component", "y", "x"), np.where(rng.random((3, 101, 7)) < 0.1, np.nan, 1.5)),
+        "noise": PublicArray(("y", "x"), rng.normal(size=(7, 101)).astype("f4").T),
+        "kept": PublicArray(("x",), rng.random(7) < 0.5),
+        "component": PublicArray(("component",), np.arange(1, 4)),
+        "y": PublicArray(("y",), np.datetime64("2020-01-01", "ns") + np.arange(101).astype("m8[s]"), {"axis": "T"}),
+        "x": PublicArray(("x",), np.array(["", "a", "é", "日本", "a b", "a/b", "last"])),
     }
     private = {
         "scalar": np.array(2**63 + 1, "u8"),
@@ -51,9 +51,9 @@ def varied():
     return Bundle(public, {"n": 5, "settings": {"mask": None}}, private, {"inputs": [{"name": "é\udcff"}]})
 
 
-@pytest.mark.parametrize("chunk_bytes", [400, zarr_chunks.CHUNK_BYTES])
+@pytest.mark.parametrize("chunk_bytes", [400, zarr_arrays.CHUNK_BYTES])
 def test_we_zarr_and_xarray_all_read_what_was_saved(path, monkeypatch, chunk_bytes):
-    monkeypatch.setattr(zarr_chunks, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(zarr_arrays, "CHUNK_BYTES", chunk_bytes)
     bundle = varied()
     token = commit(path, bundle, overwrite=False)
     found, found_token = read(path)
@@ -90,7 +90,7 @@ def test_we_zarr_and_xarray_all_read_what_was_saved(path, monkeypatch, chunk_byt
     ],
 )
 def test_labels_of_any_type_are_stored_portably(path, given, stored):
-    commit(path, Bundle({"x": Variable(("x",), given, {"_FillValue": 1.0})}, {}, {}, {}), overwrite=False)
+    commit(path, Bundle({"x": PublicArray(("x",), given, {"_FillValue": 1.0})}, {}, {}, {}), overwrite=False)
     np.testing.assert_array_equal(read(path)[0].public["x"].values, stored, strict=True)
     np.testing.assert_array_equal(xr.open_zarr(path, chunks=None).x.values, stored)
 
@@ -100,7 +100,7 @@ def test_labels_of_any_type_are_stored_portably(path, given, stored):
     ["a/b", "../up", "..", ".", "", "zarr.json", "state", "STATE", "__x", "Components", "a\0\n\udcff", "日" * 300],
 )
 def test_any_text_is_safe_as_an_axis_name(tmp_path, path, axis):
-    public = {"components": Variable((axis, "x"), np.ones((2, 3))), axis: Variable((axis,), np.array([7, 8]))}
+    public = {"components": PublicArray((axis, "x"), np.ones((2, 3))), axis: PublicArray((axis,), np.array([7, 8]))}
     commit(path, bundle := Bundle(public, {}, {axis: np.ones(2)}, {}), overwrite=False)
     assert_same(read(path)[0], bundle)
     components = xr.open_zarr(path, chunks=None).components
@@ -109,7 +109,7 @@ def test_any_text_is_safe_as_an_axis_name(tmp_path, path, axis):
 
 
 def test_axes_that_share_a_name_are_told_apart(path):
-    public = {"a": Variable(("x", "x"), np.ones((2, 2))), "b": Variable(("x", "a"), np.ones((3, 4)))}
+    public = {"a": PublicArray(("x", "x"), np.ones((2, 2))), "b": PublicArray(("x", "a"), np.ones((3, 4)))}
     commit(path, Bundle(public, {}, {}, {}), overwrite=False)
     assert dict(xr.open_zarr(path, chunks=None).sizes) == {"x": 2, "x_2": 2, "x_3": 3, "a_2": 4}
 
@@ -191,7 +191,7 @@ def test_replacing_keeps_a_link_and_the_permissions(tmp_path, path):
 
 def test_a_big_model_needs_little_memory_and_disk_beyond_its_arrays(path):
     values = np.arange(3 * 1_000_003, dtype=float).reshape(-1, 3).T
-    bundle = Bundle({"components": Variable(("component", "x"), values)}, {}, {}, {})
+    bundle = Bundle({"components": PublicArray(("component", "x"), values)}, {}, {}, {})
     tracemalloc.start()
     try:
         commit(path, bundle, overwrite=False)

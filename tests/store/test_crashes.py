@@ -16,11 +16,12 @@ import zarr
 from store.bundles import number_of, numbered
 
 from streampca.errors import InputNotFoundError, StoreError
-from streampca.store import swap
+from streampca.store import atomic
 from streampca.store.bundle import Bundle
 from streampca.store.checkpoint import Checkpoints
 from streampca.store.commit import commit, read
-from streampca.store.outputs import create_output, read_output_attrs
+from streampca.store.guard import read_output_attrs
+from streampca.store.outputs import create_output
 
 every_fault = pytest.mark.parametrize("fault", ["kill", "full", "interrupt"])
 
@@ -98,7 +99,7 @@ def test_a_commit_leaves_the_old_model_or_the_new(tmp_path, fault):
 def test_an_output_is_the_old_one_or_the_new(tmp_path, monkeypatch, fault, name):
     path = tmp_path / name
     if name == "nfs.zarr":
-        monkeypatch.setattr(swap, "exchange", lambda a, b: False)
+        monkeypatch.setattr(atomic, "exchange", lambda a, b: False)
 
     def write(number):
         layout = {"shape": (4,), "dtype": "f8", "dims": ["t"], "coords": {}, "chunks": (2,)}
@@ -143,7 +144,7 @@ def test_a_checkpoint_is_whole_or_absent(tmp_path, fault):
 def test_a_model_left_aside_opens_in_a_read_only_folder(public_folder, unprivileged, monkeypatch):
     path = public_folder / "pca.zarr"
     commit(path, numbered(1), overwrite=False)
-    monkeypatch.setattr(swap, "exchange", lambda a, b: False)
+    monkeypatch.setattr(atomic, "exchange", lambda a, b: False)
 
     def die_between_the_renames():
         os.replace = lambda *paths: os._exit(1)

@@ -8,8 +8,8 @@ import pytest
 from store.bundles import numbered
 
 from streampca.errors import StoreError
+from streampca.store.atomic import LockedError, locked
 from streampca.store.commit import commit
-from streampca.store.swap import LockedError, locked
 
 
 def test_the_holder_may_write_and_nobody_else(tmp_path):

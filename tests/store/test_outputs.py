@@ -18,7 +18,8 @@ from streampca.errors import StoreError, UsageError
 from streampca.model import Coordinate
 from streampca.store import outputs
 from streampca.store.commit import read
-from streampca.store.outputs import check_output_kind, create_output, read_output_attrs
+from streampca.store.guard import read_output_attrs
+from streampca.store.outputs import check_output_kind, create_output
 
 every_kind = pytest.mark.parametrize("name", ["out.zarr", "out.h5", "out.npy"])
 

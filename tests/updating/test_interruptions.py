@@ -19,8 +19,8 @@ from streampca import PCA
 from streampca.cli import main
 from streampca.errors import InputNotFoundError, OutputExistsError, StoreError
 from streampca.execution.blocks import Blocks
+from streampca.store.atomic import locked
 from streampca.store.checkpoint import Checkpoints
-from streampca.store.lock import locked
 
 VALUES = recording(40, 4)
 

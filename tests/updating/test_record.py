@@ -13,7 +13,8 @@ from updating.lab import append, assert_holds, contents, fit, recording, touch, 
 from streampca import PCA, update
 from streampca.errors import DataError, InputNotFoundError, UsageError
 from streampca.execution.reader import Reader
-from streampca.history import coverage, recognition, record
+from streampca.history import recognition, record
+from streampca.matrix import selection
 from streampca.store.schema import describe_model
 
 VALUES = recording(100)
@@ -40,8 +41,8 @@ def changed_between_samples(values):
 @pytest.fixture
 def rows_read(monkeypatch):
     """The rows of each matrix that is summed."""
-    counts, real = [], record.segments_of
-    monkeypatch.setattr(record, "segments_of", lambda matrix, *rest: counts.append(matrix.rows) or real(matrix, *rest))
+    counts, real = [], record.entries_of
+    monkeypatch.setattr(record, "entries_of", lambda matrix, *rest: counts.append(matrix.rows) or real(matrix, *rest))
     return counts
 
 
@@ -310,8 +311,8 @@ def test_what_selections_cover_agrees_with_sets():
     rng = np.random.default_rng(0)
     for _ in range(500):
         a, b = (range(start := rng.integers(20), start + rng.integers(1, 30), rng.integers(1, 5)) for _ in "ab")
-        assert coverage.shared_count((a, 3), (b, range(5))) == len({*a} & {*b})
-        if (left := coverage.uncovered((a,), [(b,)], 0)) is not None:
+        assert selection.shared_count((a, 3), (b, range(5))) == len({*a} & {*b})
+        if (left := selection.uncovered((a,), [(b,)], 0)) is not None:
             assert [point for (part,) in left for point in part] == sorted({*a} - {*b})
 
 

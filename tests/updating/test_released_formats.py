@@ -14,7 +14,7 @@ from updating.lab import assert_holds, write
 import streampca
 from streampca.errors import AccuracyError
 from streampca.pca import fitted_of
-from streampca.store.layout import FORMAT
+from streampca.store.bundle import FORMAT
 
 TABLE, MOVIE, MASK = (np.load(DATA / f"{name}.npy") for name in ("table", "movie", "mask"))
 SOLVERS = ("covariance", "gram", "krylov", "sketch")

@@ -12,7 +12,7 @@ from updating.lab import assert_holds, fit, recording, write
 import streampca
 from streampca.cli import main
 from streampca.errors import DataError, OutputExistsError
-from streampca.store.lock import locked
+from streampca.store.atomic import locked
 
 VALUES = recording(90)
 

@@ -13,7 +13,7 @@ from updating.lab import append, assert_holds, fit, recording, write, write_fram
 import streampca
 from streampca.errors import DataError, UsageError
 from streampca.jobs import update
-from streampca.store.lock import locked
+from streampca.store.atomic import locked
 
 VALUES = recording(100)
 

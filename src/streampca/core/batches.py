@@ -17,14 +17,15 @@ from streampca.costs import Cost
 from streampca.execution.engine import Engine
 from streampca.execution.missing import retry_without_missing
 from streampca.execution.reader import open_reader
-from streampca.matrix.matrix import Matrix, adopting
+from streampca.matrix.matrix import Matrix, with_model_features
 from streampca.matrix.pieces import Piece
 from streampca.matrix.run import Run, open_run
 from streampca.matrix.selection import View
 from streampca.model import Features, FittedModel, ReadOptions, Settings
 from streampca.model.sharing import PART_VALUES, STREAMING_BYTES
+from streampca.numerics.arrays import Floats
 from streampca.numerics.moments import check_finite
-from streampca.numerics.workspace import Floats, Workspace
+from streampca.numerics.workspace import Workspace
 from streampca.planning.scheduler import schedule_for
 
 Batch = tuple[NDArray[Any], Floats | None]
@@ -101,7 +102,11 @@ class _Unmasked(formats.Array):
 def _as_run(rows: NDArray[Any], weights: Floats | None, features: Features) -> Run:
     array = formats.wrap(rows.reshape(-1, *features.shape)) if features.mask is None else _Unmasked(rows, features)
     run = open_run(View(array, tuple(map(range, array.header.shape))), _ROWS)
-    return Matrix((adopting(run, features, weighted=False),), features, settled=True).with_weights(weights).runs[0]
+    return (
+        Matrix((with_model_features(run, features, weighted=False),), features, settled=True)
+        .with_weights(weights)
+        .runs[0]
+    )
 
 
 _BYTES = 16 << 20

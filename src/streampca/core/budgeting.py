@@ -20,7 +20,7 @@ from streampca.matrix.matrix import Matrix
 from streampca.matrix.options import PLAIN, with_options
 from streampca.matrix.source import Source, resolve
 from streampca.model import Features, Overlay, ReadOptions, Settings, named_after
-from streampca.model.read_options import OVERLAYS
+from streampca.model.inputs import OVERLAYS
 from streampca.model.sharing import STREAMING_BYTES
 from streampca.planning.planner import make_plan
 from streampca.planning.scheduler import transform_bytes
@@ -138,7 +138,7 @@ def _unloaded_matrix(
         # The plan counts confounds again as regressors, and several times more while those are made.
         size += sum(held) + max(reading_bytes) + (sum(held) + 7 * max(held)) * (option == "confounds")
         if option == "mask" and masks_features and model is None:
-            count = math.ceil(overlays.share_kept(each[0]) * matrix.features.size)
+            count = math.ceil(overlays.fraction_kept(each[0]) * matrix.features.size)
             matrix = replace(matrix, features=replace(matrix.features, unloaded_count=count))
     return matrix, size + _laying_bytes(matrix, given)
 

@@ -52,7 +52,7 @@ def _attempt(plan: Plan, engine: Engine, earlier: State | None, passes: list[int
     del reader  # and with it, the staged data
     assert tally is not None
     _check_range(state.moments, problem)
-    inputs = record.segments_of(matrix, tally, engine)
+    inputs = record.entries_of(matrix, tally, engine)
     notes = tuple(notes_on(matrix, settings, state.moments, tally))
     with engine.local().team() as workspace:
         if earlier:

@@ -9,8 +9,8 @@ from streampca.core.update import summed_with, takes_in
 from streampca.errors import DataError
 from streampca.execution.engine import Engine
 from streampca.history import record
-from streampca.history.overlap import Seen
-from streampca.matrix.matrix import difference
+from streampca.history.overlap import OverlapCheck
+from streampca.matrix.matrix import feature_difference
 from streampca.matrix.steps import differing_step, time_among
 from streampca.model import FittedModel, Settings
 
@@ -22,7 +22,7 @@ def merge(models: Iterable[tuple[str, FittedModel]], settings: Settings, engine:
 
     It is not solved yet, unless that needs their data, which is read again only where states cannot be summed.
     """
-    seen, count = Seen(engine), 0
+    seen, count = OverlapCheck(engine), 0
     summed: FittedModel | None = None
     loose: FittedModel | None = None
     for name, model in models:
@@ -92,7 +92,7 @@ def _check_alike(first: FittedModel, other: FittedModel, settings: Settings, bot
             raise DataError(f"{both} differ in {name} ({own} and {expected}): fit them with the same")
     if how := differing_step(other.reading, first.reading, (time_among(other.features), time_among(first.features))):
         raise DataError(f"{both} differ in {how}: fit them with the same")
-    if how := difference(other.features, first.features):
+    if how := feature_difference(other.features, first.features):
         raise DataError(f"{both} cannot be merged: the first {how}")
     if settings.solver == "auto" and _is_exact(first) != _is_exact(other):
         raise DataError(f"of {both}, only one is a sketch: give solver='sketch' (--solver sketch)")

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from streampca.execution.tally import FEW, Tally
-from streampca.formats.stacks import Paged
-from streampca.matrix.fingerprint import hashes_from
+from streampca.formats.stacks import PagedArray
+from streampca.matrix.fingerprint import finish_hashes
 from streampca.matrix.matrix import Matrix
 from streampca.model import Settings
 from streampca.numerics.moments import Moments
@@ -31,7 +31,7 @@ def notes_on(matrix: Matrix, settings: Settings, moments: Moments, tally: Tally)
 
 def _remarks(matrix: Matrix) -> Iterator[str]:
     arrays = dict.fromkeys(run.view.array for run in matrix.runs)
-    remarks = [f"{each.header.name} {text}" for each in arrays if isinstance(each, Paged) for text in each.remarks]
+    remarks = [f"{each.header.name} {text}" for each in arrays if isinstance(each, PagedArray) for text in each.remarks]
     yield from remarks[:_MOST_REMARKS]
     if more := len(remarks[_MOST_REMARKS:]):
         yield f"and {more:,} more like that"
@@ -110,7 +110,7 @@ def _twins(matrix: Matrix, tally: Tally) -> Iterator[str]:
     alike = collections.defaultdict(list)
     for number, shares in sorted(tally.checksums.arrays.items()):
         run = matrix.runs[number]
-        alike[hashes_from(shares, run).total, run.shape, bool(run.header.location)].append(run.header)
+        alike[finish_hashes(shares, run).total, run.shape, bool(run.header.location)].append(run.header)
     for headers in alike.values():
         if len(headers) > 1 and headers[0].location:
             yield f"{headers[0].name} and {headers[1].name} hold the same values, and both were counted"

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from streampca import solvers
 from streampca.boxes import Box, Shape, shape_of, whole
-from streampca.matrix.matrix import Joined, Matrix, features_of
+from streampca.matrix.matrix import JoinedSamples, Matrix, features_of
 from streampca.matrix.pieces import Piece
 from streampca.model import Coordinate, Features, FittedModel, kept_weights
+from streampca.numerics.arrays import Floats
 from streampca.numerics.moments import check_finite
 from streampca.numerics.products import Shifted
-from streampca.numerics.workspace import Floats, Workspace
+from streampca.numerics.workspace import Workspace
 
 _FLOAT32_SPREAD = 1e3
 _FLOAT32_SIZES = (1e-20, 1e20)
@@ -123,7 +124,7 @@ class Result:
     name: str
     stages: Sequence[Stage]
     dtype: np.dtype[Any]
-    joined: Joined
+    joined: JoinedSamples
     dims: tuple[str, ...]
     """Of the samples."""
     sample_axes: Sequence[tuple[Shape, Shape]]

@@ -22,7 +22,7 @@ from streampca.history import record
 from streampca.matrix.matrix import Matrix
 from streampca.matrix.source import Source, resolve
 from streampca.model import FittedModel, ReadOptions
-from streampca.numerics.workspace import Floats
+from streampca.numerics.arrays import Floats
 from streampca.planning.scheduler import schedule_for, transform_cost
 from streampca.store.disk import AnyPath
 

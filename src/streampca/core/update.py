@@ -14,8 +14,8 @@ from streampca.core.solve import check_unchanged, converted, refit, solved_if_ro
 from streampca.errors import BudgetError, DataError
 from streampca.execution.engine import Engine
 from streampca.history import new_data, new_frames, overlap, record
-from streampca.history.ledger import Ledger
 from streampca.history.watch import Watch
+from streampca.history.working_record import WorkingRecord
 from streampca.matrix.matrix import Matrix, MismatchError
 from streampca.matrix.source import Source, locations
 from streampca.matrix.steps import differing_step, time_among
@@ -48,9 +48,9 @@ def update(
 
     if features and source.are_flat():
         source = source.as_flat()
-    ledger = Ledger(fitted, engine, watch)
-    runs = (new_frames if source.stacked else new_data).new_runs(source, ledger)
-    fitted = fitted and ledger.noted_in(fitted)
+    known = WorkingRecord(fitted, engine, watch)
+    runs = (new_frames if source.stacked else new_data).new_runs(source, known)
+    fitted = fitted and known.applied_to(fitted)
     if fitted and (runs or settings != fitted.settings):
         fitted = record.with_urls(fitted, source.arrays)
     if runs:
@@ -60,7 +60,7 @@ def update(
         try:
             fitted = _with_files(fitted, settings, source.matrix_of(runs, features).with_weights(weights), engine)
         except NothingLeftError as error:
-            ledger.tell(str(error))
+            known.tell(str(error))
     return fitted and remembering_paths(fitted, source)
 
 
@@ -94,7 +94,7 @@ def _with_batch(fitted: FittedModel | None, settings: Settings, matrix: Matrix, 
     elif plan := _plan_first_state(fitted, settings, matrix, engine):
         part = execute(plan, engine.less(fitted.held_bytes))
     else:
-        return overlap.marked(_holding(fitted, settings, matrix, engine))
+        return overlap.with_batch_mark(_holding(fitted, settings, matrix, engine))
     grown = fitted if fitted.unrecorded else fitted.without_borrowed()
     grown = grown.having(
         settings=settings,
@@ -106,7 +106,7 @@ def _with_batch(fitted: FittedModel | None, settings: Settings, matrix: Matrix, 
         unrecorded=True,
         passes=part.passes,
     )
-    return overlap.marked(grown)
+    return overlap.with_batch_mark(grown)
 
 
 def _prepared(fitted: FittedModel, settings: Settings, matrix: Matrix, engine: Engine) -> FittedModel:

@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from streampca.boxes import Box, Grid, Shape, grow, shape_of, whole, within
 from streampca.costs import Side
 from streampca.matrix.matrix import Matrix
-from streampca.matrix.pieces import Piece, Undivided, final_box, make_piece
+from streampca.matrix.pieces import Piece, UndividedSeries, final_box, make_piece
 from streampca.matrix.run import Run
 from streampca.matrix.tiles import Tiles, grid_of, phase_of, read, unit_of
-from streampca.numerics.workspace import Workspace, order_of
+from streampca.numerics.arrays import order_of
+from streampca.numerics.workspace import Workspace
 
 Staging = Literal["none", "memory", "scratch"]
 
@@ -161,7 +162,7 @@ class Blocks:
         columns = self.matrix.features.columns_in(tuple(final[axis] for axis in lead.axes.features))
         if len(self.matrix.runs) == 1:
             return replace(next(parts), columns=columns)
-        joined, start, undivided, weights = np.empty(0), 0, Undivided(), []
+        joined, start, undivided, weights = np.empty(0), 0, UndividedSeries(), []
         for part in parts:
             if not part.run:
                 shape = (self.matrix.rows, len(columns))

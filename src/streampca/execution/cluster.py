@@ -17,8 +17,9 @@ import numpy as np
 from streampca.errors import DataError, StreamPCAError, UsageError, require
 from streampca.execution.passes import Pass, S, on_threads, run_task
 from streampca.formats.urls import public
+from streampca.numerics.arrays import spans
 from streampca.numerics.moments import NotFiniteError
-from streampca.numerics.workspace import Workspace, spans
+from streampca.numerics.workspace import Workspace
 from streampca.system.blas import blas_threads
 
 if TYPE_CHECKING:

@@ -13,8 +13,7 @@ import numpy as np
 from streampca.budget import Budget, loading_within, parse_threads
 from streampca.costs import Cost
 from streampca.execution.blocks import Schedule
-from streampca.execution.checkpoints import Checkpoint, Journal
-from streampca.execution.passes import Pass, S, Storable, on_threads, progress_bar
+from streampca.execution.passes import Checkpoint, Journal, Pass, S, Storable, on_threads, progress_bar
 from streampca.matrix.matrix import Matrix
 from streampca.matrix.tiles import TILE_BYTES
 from streampca.model import check_choice

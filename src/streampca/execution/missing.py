@@ -13,7 +13,7 @@ from streampca.errors import DataError, UsageError
 from streampca.execution.engine import Engine
 from streampca.execution.sweeps import SWEEP_BYTES, sweep
 from streampca.matrix.matrix import Matrix, features_of, without_absent
-from streampca.matrix.overlays import anywhere, separate
+from streampca.matrix.overlays import anywhere, split_mask
 from streampca.matrix.pieces import part_of
 from streampca.matrix.run import Flags, Run
 from streampca.matrix.tiles import reading_bytes
@@ -72,7 +72,7 @@ def _counting(run: Run, box: Box, found: Flags) -> Flags:
         features = anywhere(features, run.axes.time)
     samples = run.kept_samples
     if run.steps and run.axes.time is not None and run.axes.time_is_sample:  # rows of weight 0 still enter the steps
-        samples = run.spread(run.steps.kept, (run.axes.time,)) & run.kept_series
+        samples = run.with_all_axes(run.steps.kept, (run.axes.time,)) & run.kept_series
     for kept in (samples, features):
         if kept is not None:
             found &= part_of(kept, box)
@@ -118,8 +118,8 @@ def _absent_series(run: Run, engine: Engine) -> Flags | None:
     present = ~_empty_series(run, engine) & run.kept_series
     if not present.any():
         raise DataError(f"{run.header.name} holds nothing but NaN or fill values")
-    samples, features = separate(present, run.axes)
-    kept_samples, kept_features = separate(run.kept_series, run.axes)
+    samples, features = split_mask(present, run.axes)
+    kept_samples, kept_features = split_mask(run.kept_series, run.axes)
     absent: Flags = (kept_samples & ~samples) | (kept_features & ~features)
     return absent if absent.any() else None
 
@@ -148,9 +148,9 @@ def _without_gaps(run: Run, engine: Engine) -> Run:
     if not dropped.any():
         return run
     if run.axes.samples == (time,):
-        return run.keeping_times(~dropped.ravel())
+        return run.restricted_to_times(~dropped.ravel())
     if run.steps and run.axes.time_is_sample:
         raise UsageError(
             f"{name}: dropping samples would cut its series unevenly before their steps: use --missing mean"
         )
-    return run.keeping(samples=~dropped)
+    return run.restricted_to(samples=~dropped)

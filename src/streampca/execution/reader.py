@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from streampca.execution.blocks import Blocks, Schedule
-from streampca.execution.checkpoints import Checkpoint
 from streampca.execution.engine import Engine
-from streampca.execution.passes import Collected, Pass, S, Storable
+from streampca.execution.passes import Checkpoint, Collected, Pass, S, Storable
 from streampca.execution.staging import staged
 from streampca.execution.sweeps import with_series_sums
 from streampca.execution.tally import Tally

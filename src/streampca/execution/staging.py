@@ -22,7 +22,7 @@ from streampca.execution.engine import Engine
 from streampca.execution.passes import Collected, Pass
 from streampca.formats import Array, allocate
 from streampca.formats.binary import box_io
-from streampca.formats.objects.numpy_array import InMemory
+from streampca.formats.objects.numpy_array import NumpyArray
 from streampca.matrix.run import Run
 from streampca.matrix.selection import read_into
 from streampca.matrix.tiles import Tiles, grid_of, natural_tile, read, reading_bytes, unit_of
@@ -30,7 +30,7 @@ from streampca.numerics.workspace import Workspace
 from streampca.system.scratch import scratch_folder
 
 
-class _MemoryCopy(InMemory):
+class _MemoryCopy(NumpyArray):
     """A run's values in memory, in their stored type and order."""
 
     def __init__(self, run: Run) -> None:

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import Box, Grid, grow, whole, within
-from streampca.execution.checkpoints import Checkpoint
 from streampca.execution.engine import Engine
-from streampca.execution.passes import Pass, S, Sums
+from streampca.execution.passes import Checkpoint, Pass, S, Sums
 from streampca.matrix.pieces import known_sums
 from streampca.matrix.run import Run
 from streampca.matrix.tiles import Tiles, grid_of, natural_tile, read, reading_bytes

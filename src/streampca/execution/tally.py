@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from streampca.boxes import Box
 from streampca.execution.passes import Sums
-from streampca.matrix.fingerprint import share_of
+from streampca.matrix.fingerprint import partial_hashes
 from streampca.matrix.matrix import Matrix
-from streampca.matrix.pieces import Piece, Undivided
-from streampca.numerics.arrays import Arrays, named, under
-from streampca.numerics.workspace import Floats, Workspace
+from streampca.matrix.pieces import Piece, UndividedSeries
+from streampca.numerics.arrays import Arrays, Floats, named, under
+from streampca.numerics.workspace import Workspace
 
 FEW = 16
 _WATCHED_VALUES = 1 << 17
@@ -29,10 +29,10 @@ class Tally:
     """Facts about the data that are no part of the decomposition."""
 
     checksums: Sums = field(default_factory=Sums)
-    """By run: sums of `share_of`."""
+    """By run: sums of `partial_hashes`."""
     by_run: Sums = field(default_factory=Sums)
     """By run: the count, sum and sum of squares of some rows, for a few features."""
-    undivided: Undivided = field(default_factory=Undivided)
+    undivided: UndividedSeries = field(default_factory=UndividedSeries)
     constant_rows: int = 0
     row_ranges: Floats = field(default_factory=lambda: np.empty((2, 0)))
     """Each row's lowest value, negated, and its highest, where blocks are columns."""
@@ -42,7 +42,7 @@ class Tally:
     """Each row's sum of squares, where blocks are columns."""
 
     def see_tile(self, matrix: Matrix, run: int, box: Box, values: NDArray[Any]) -> None:
-        self.checksums.add(run, share_of(values, box, matrix.runs[run]))
+        self.checksums.add(run, partial_hashes(values, box, matrix.runs[run]))
 
     def see_piece(self, matrix: Matrix, piece: Piece) -> None:
         self.undivided += piece.undivided
@@ -115,7 +115,7 @@ class Tally:
         return cls(
             checksums=Sums.from_arrays(under("checksums.", arrays)),
             by_run=Sums.from_arrays(under("by_run.", arrays)),
-            undivided=Undivided(*map(int, arrays["undivided"])),
+            undivided=UndividedSeries(*map(int, arrays["undivided"])),
             constant_rows=int(arrays["constant_rows"]),
             row_ranges=arrays["row_ranges"],
             row_energies=arrays["row_energies"],

@@ -26,7 +26,7 @@ from streampca.figures.style import (
     write_in_middle,
 )
 from streampca.formats.imaging import brain_models
-from streampca.numerics.workspace import Floats
+from streampca.numerics.arrays import Floats
 from streampca.text import counted
 
 _MOST_SCREE_MARKERS = 60

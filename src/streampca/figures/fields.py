@@ -20,8 +20,8 @@ from streampca.errors import DataError
 from streampca.figures.paths import ShownPaths
 from streampca.formats import Array, Header, allocate, open_path, wrap
 from streampca.model import Coordinate, FittedModel
-from streampca.numerics.workspace import Floats
-from streampca.store.outputs import read_output_attrs
+from streampca.numerics.arrays import Floats
+from streampca.store.guard import read_output_attrs
 from streampca.store.schema import check_scores
 
 BLOCK_VALUES = 1 << 18  # read at a time

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from streampca.figures.fields import Bins, Planes
 from streampca.figures.style import MASKED, PLAIN_TEXT, axis_label, colour_bar, drawable, inches_from, set_labels
 from streampca.formats.geometry import WORLD_AXES
-from streampca.numerics.workspace import Floats
+from streampca.numerics.arrays import Floats
 
 _USUAL_ASPECT = 0.7  # height over width
 _MOST_ELONGATED = 4  # beyond it an image is stretched, since true proportions would leave a sliver

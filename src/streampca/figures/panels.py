@@ -11,7 +11,7 @@ from streampca.figures.charts import draw_cumulative, draw_density, draw_scree, 
 from streampca.figures.fields import Planes, Scores, Trace, feature_field, thumbnail
 from streampca.figures.images import Montage, draw_map, draw_polar
 from streampca.figures.style import percent
-from streampca.numerics.workspace import Floats
+from streampca.numerics.arrays import Floats
 from streampca.pca import PCA, fitted_of
 
 

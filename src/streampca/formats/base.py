@@ -16,6 +16,13 @@ from streampca.model import Coordinate
 
 MAX_POSITIONS = 1 << 24
 """The longest list that is allocated on a header's word alone, since a damaged header may claim any size."""
+_TYPE_REMEDIES = {
+    "c": "complex numbers: take their magnitude, or put the real and imaginary parts side by side",
+    "V": "records with several fields: pick the numeric fields (numpy.lib.recfunctions.structured_to_unstructured)",
+    "O": "Python objects, not numbers: convert them with .astype(float)",
+    **dict.fromkeys("SUT", "strings, not numbers: convert them with .astype(float)"),
+    **dict.fromkeys("Mm", "dates or durations, not numbers: convert them to seconds"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,3 +134,16 @@ def allocate(header: Header, shape: Shape, buffer: NDArray[np.uint8] | None = No
     """Return an empty array of `shape` with its axes laid out as they are stored, in `buffer` if one is given."""
     stored = np.ndarray([shape[axis] for axis in header.order], header.dtype, buffer)
     return stored.transpose([header.order.index(axis) for axis in range(len(shape))])
+
+
+def decoded_dtype(stored: np.dtype[Any], name: str) -> np.dtype[Any]:
+    """Return the native type that values of type `stored` are read as. Refuse types that are not real numbers."""
+    if stored.kind == "f":
+        return np.dtype(np.float32 if stored.itemsize <= 4 else np.float64)
+    if stored.kind in "iu":
+        return stored if stored.isnative else stored.newbyteorder("=")
+    if stored.kind == "b":
+        return np.dtype(np.uint8)
+    raise DataError(
+        f"{name} holds {_TYPE_REMEDIES.get(stored.kind, f'{stored}, not real numbers: convert it to float')}"
+    )

@@ -27,7 +27,7 @@ class NoVolumeError(DataError):
     """Some files of an acquisition hold less than one volume."""
 
 
-class Paged(Array):
+class PagedArray(Array):
     """An array of images, as in a TIFF, whose pages are time unless the file says what else they are."""
 
     is_time_point: bool
@@ -48,29 +48,29 @@ class Paged(Array):
     """Notes for the user on how it differs from the files that were given, such as frames that are left out."""
 
 
-def is_acquisition(array: Array) -> TypeGuard[Paged]:
+def is_acquisition(array: Array) -> TypeGuard[PagedArray]:
     """Whether `array` is from a recording that may go on in further files."""
-    return isinstance(array, Paged) and bool(array.parts)
+    return isinstance(array, PagedArray) and bool(array.parts)
 
 
 def parts_of(array: Array) -> tuple[str, ...]:
     """Return the consecutive files of an acquisition that `array` joins. Empty unless there are several."""
-    return array.parts if isinstance(array, Paged) and len(array.parts) > 1 else ()
+    return array.parts if isinstance(array, PagedArray) and len(array.parts) > 1 else ()
 
 
 def spans_files(array: Array) -> bool:
     """Whether `array` is all of an image that lies in several files."""
-    return isinstance(array, Paged) and bool(array.image_files) and not array.is_piece
+    return isinstance(array, PagedArray) and bool(array.image_files) and not array.is_piece
 
 
 def is_single_image(array: Array) -> bool:
     """Whether `array` is an image file that holds just one time point."""
-    return isinstance(array, Paged) and array.is_time_point
+    return isinstance(array, PagedArray) and array.is_time_point
 
 
 def names_no_time(array: Array) -> bool:
     """Whether `array` has several pages, and no metadata that says which of them are time."""
-    return isinstance(array, Paged) and not array.is_time_point and not array.names_time
+    return isinstance(array, PagedArray) and not array.is_time_point and not array.names_time
 
 
 class StackedArray(Array):

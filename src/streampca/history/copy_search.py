@@ -15,7 +15,6 @@ from streampca.boxes import Shape
 from streampca.errors import DataError
 from streampca.formats import Array
 from streampca.history.checksums import running_totals
-from streampca.history.coverage import along, picks_without_length, selected_shape, time_count
 from streampca.history.recognition import (
     Recognizer,
     fits_in,
@@ -24,9 +23,9 @@ from streampca.history.recognition import (
     sample_shape,
     shape_without_time,
 )
-from streampca.matrix.selection import View, as_range
+from streampca.matrix.selection import View, along, as_range, picks_without_length, selected_shape, time_count
 from streampca.model import InputRecord, Picks
-from streampca.model.input_record import HASH_VERSION
+from streampca.model.inputs import HASH_VERSION
 
 T = TypeVar("T")
 

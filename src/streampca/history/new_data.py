@@ -11,16 +11,15 @@ from dataclasses import dataclass, replace
 from streampca import formats
 from streampca.errors import DataError, InputNotFoundError
 from streampca.formats import Array, is_acquisition
-from streampca.formats.stacks import CONTINUED, NoVolumeError, Paged
+from streampca.formats.stacks import CONTINUED, NoVolumeError, PagedArray
 from streampca.history.copy_search import PrefixCandidate, find_prefixes
-from streampca.history.coverage import part_before, uncovered
-from streampca.history.ledger import Ledger
 from streampca.history.recognition import is_same_kind, open_entry
 from streampca.history.record import RecordError, cannot_grow, extends_selection, is_gone
 from streampca.history.watch import ready_length, waiting
+from streampca.history.working_record import WorkingRecord
 from streampca.matrix.axes import resolve_axes
 from streampca.matrix.run import Run, open_run
-from streampca.matrix.selection import View, picks_of
+from streampca.matrix.selection import View, part_before, picks_of, uncovered
 from streampca.matrix.source import Source, locations
 from streampca.model import InputRecord, Picks
 
@@ -59,7 +58,7 @@ class _InputFile:
         return left
 
 
-def new_runs(source: Source, record: Ledger) -> list[Run]:
+def new_runs(source: Source, record: WorkingRecord) -> list[Run]:
     """Return a run for each part of `source` that is not in the record, not a copy, and not still being written.
 
     This goes over the files in rounds: it checks each against the record, finds how much of each is ready, finds the
@@ -93,7 +92,7 @@ def new_runs(source: Source, record: Ledger) -> list[Run]:
 class _NewRunFinder:
     """Holds what `new_runs` learns about the files from one round to the next, and collects the new `runs`."""
 
-    def __init__(self, source: Source, record: Ledger) -> None:
+    def __init__(self, source: Source, record: WorkingRecord) -> None:
         self.runs: list[Run] = []
         self._source, self._record = source, record
         self._candidates: dict[_InputFile, PrefixCandidate] = {}
@@ -189,12 +188,12 @@ class _NewRunFinder:
         return ready
 
 
-def as_recorded(source: Source, record: Ledger) -> Source:
+def as_recorded(source: Source, record: WorkingRecord) -> Source:
     """Regroup the files of `source` into the same arrays in which the model took them.
 
     An image or an acquisition may span several files, and which arrays those make depends on which files are named.
     """
-    if not any(isinstance(array, Paged) and (array.parts or array.image_files) for array in source.arrays):
+    if not any(isinstance(array, PagedArray) and (array.parts or array.image_files) for array in source.arrays):
         return source
     regrouper, arrays = _Regrouper(source, record), dict[object, Array]()
     for array in source.arrays:
@@ -215,7 +214,7 @@ def _region(dataset: str | None) -> str:
 class _Regrouper:
     """Opens arrays that span files as the record has them, for `as_recorded`."""
 
-    def __init__(self, source: Source, record: Ledger) -> None:
+    def __init__(self, source: Source, record: WorkingRecord) -> None:
         self._source, self._record = source, record
         self._open = functools.partial(formats.open_paths, raw=source.reading.raw)
         self._images: dict[object, Sequence[Array] | None] = {}
@@ -231,14 +230,14 @@ class _Regrouper:
         """Return the arrays that take the place of `array`."""
         if formats.is_acquisition(array) and not self._source.stacked:
             return list(self._file_groups(array))
-        if isinstance(array, Paged) and array.image_files:
+        if isinstance(array, PagedArray) and array.image_files:
             key = (array.image_files[0], array.header.dataset)
             if key not in self._images:
                 self._images[key] = self._image_as_recorded(array)
             return self._images[key] or [array]
         return [array]
 
-    def _image_as_recorded(self, array: Paged) -> Sequence[Array] | None:
+    def _image_as_recorded(self, array: PagedArray) -> Sequence[Array] | None:
         """Return the whole image, or its files apart, as the record has it. None means that `array` can stay."""
         dataset = array.header.dataset
         entries = {each for file in array.image_files for each in self._by_file.get((file, _region(dataset)), ())}
@@ -261,7 +260,7 @@ class _Regrouper:
         files = [file for file in array.image_files if not is_gone(file)]
         return None if array.is_piece else self._open(files, dataset=dataset, apart=True)
 
-    def _file_groups(self, array: Paged) -> Iterator[Array]:
+    def _file_groups(self, array: PagedArray) -> Iterator[Array]:
         """Yield an acquisition's files in the groups in which the model took them, and the new files as a group."""
         region, files, watch = _region(array.header.dataset), list(array.parts), self._record.watch
         refusal = self._growth_error(array)
@@ -286,7 +285,7 @@ class _Regrouper:
                     yield from self._open_new(ready, array, is_continued=has_before)
             files, has_before = files[count:], True
 
-    def _open_new(self, files: list[str], array: Paged, *, is_continued: bool) -> Sequence[Array]:
+    def _open_new(self, files: list[str], array: PagedArray, *, is_continued: bool) -> Sequence[Array]:
         """Open new files of an acquisition. If `is_continued`, include the volume that began in the file before."""
         dataset = array.header.dataset
         try:
@@ -300,14 +299,14 @@ class _Regrouper:
             self._record.tell(f"{files[-1]} completes no volume, so it waits for the next file of its acquisition")
             return []
 
-    def _copy_at(self, files: list[str], array: Paged) -> Paged | None:
+    def _copy_at(self, files: list[str], array: PagedArray) -> PagedArray | None:
         """Open the first few `files` as one array if they look like a recorded group that was copied or moved."""
         for entry in self._by_first_name.get(os.path.basename(files[0]), ()):
             if _region(entry.dataset) == _region(array.header.dataset) and is_same_kind(entry, array):
                 head = files[: len(entry.files)]
                 with suppress(DataError):
                     copy = array if tuple(head) == array.parts else self._open(head, dataset=entry.dataset)[0]
-                    if isinstance(copy, Paged) and self._record.recognizer.looks_like(entry, copy):
+                    if isinstance(copy, PagedArray) and self._record.recognizer.looks_like(entry, copy):
                         return copy
         return None
 

@@ -11,10 +11,10 @@ from streampca.errors import DataError
 from streampca.formats import Array
 from streampca.formats.urls import is_url
 from streampca.history import new_data
-from streampca.history.ledger import Ledger
 from streampca.history.recognition import Recognizer, fits_in, sample_shape
 from streampca.history.record import cannot_grow, extends_selection, is_gone, rewritten
 from streampca.history.watch import waiting
+from streampca.history.working_record import WorkingRecord
 from streampca.matrix.run import Run
 from streampca.matrix.selection import View, picks_of
 from streampca.matrix.source import Source, locations, open_paths
@@ -24,7 +24,7 @@ from streampca.model import InputRecord
 _ABSENT = "absent"
 
 
-def new_runs(source: Source, record: Ledger) -> list[Run]:
+def new_runs(source: Source, record: WorkingRecord) -> list[Run]:
     """Return one run of the frames that are not in the record, not copies, and not still being written, if any."""
     if (
         regrouped := new_data.as_recorded(source, record)
@@ -58,10 +58,10 @@ def _without_lost_chunks(run: Run, earlier: list[Array], new: list[Array]) -> Ru
         return run
     view = View(formats.stack([*earlier, *new]), (range(len(earlier), len(earlier) + len(new)), *run.view.picks[1:]))
     written = written_times(view, 0, run.kept_series, may_skip=run.reading.unwritten == "skip", averages=False)
-    return run if written is None else run.keeping_times(written)
+    return run if written is None else run.restricted_to_times(written)
 
 
-def _known_frames(frames: Mapping[str, Array], moving: set[Array], record: Ledger) -> set[str]:
+def _known_frames(frames: Mapping[str, Array], moving: set[Array], record: WorkingRecord) -> set[str]:
     """Return the paths of the recorded frames, but for those that now hold other data.
 
     This also checks the values of the recorded stacks that lie among `frames`.
@@ -89,7 +89,7 @@ def _known_frames(frames: Mapping[str, Array], moving: set[Array], record: Ledge
     return known
 
 
-def _surviving_frame_count(entry: InputRecord, stack: Array, record: Ledger) -> int:
+def _surviving_frame_count(entry: InputRecord, stack: Array, record: WorkingRecord) -> int:
     """Count the last frames of a recorded stack that are left, now that a shorter stack was written over it."""
     if not fits_in(entry, stack) or any(map(is_url, entry.frames)):
         return 0
@@ -102,7 +102,7 @@ def _surviving_frame_count(entry: InputRecord, stack: Array, record: Ledger) -> 
     return older if ends_alike or sample_shape(entry.picks)[0] > older else 0
 
 
-def _without_recorded_stacks(frames: list[Array], record: Ledger) -> list[Array]:
+def _without_recorded_stacks(frames: list[Array], record: WorkingRecord) -> list[Array]:
     """Leave out the recorded stacks that were copied or moved whole.
 
     Such a stack is looked for where a folder starts, and straight after another that was found.
@@ -119,7 +119,7 @@ def _without_recorded_stacks(frames: list[Array], record: Ledger) -> list[Array]
     return new
 
 
-def _recorded_count(frames: list[Array], record: Ledger) -> int:
+def _recorded_count(frames: list[Array], record: WorkingRecord) -> int:
     """Return how many of the first `frames` are a copy of one recorded stack, and note that in the record."""
     alike = list(itertools.takewhile(lambda frame: frame.header.dtype == frames[0].header.dtype, frames))
     stacks = {len(each): formats.stack(each) for each in (alike, frames)}  # later frames may widen a stack's dtype
@@ -140,7 +140,9 @@ def _recorded_count(frames: list[Array], record: Ledger) -> int:
     return 0
 
 
-def _without_mirrored_frames(frames: list[Array], known: set[str], source: Source, record: Ledger) -> list[Array]:
+def _without_mirrored_frames(
+    frames: list[Array], known: set[str], source: Source, record: WorkingRecord
+) -> list[Array]:
     """Leave out the frames that equal those of the same names in another folder, as in a backup."""
     new: list[Array] = []
     known_folders = _KnownFolders(known, source, record.recognizer)
@@ -156,7 +158,7 @@ def _without_mirrored_frames(frames: list[Array], known: set[str], source: Sourc
     return new
 
 
-def _without_known_copies(frames: list[Array], record: Ledger) -> list[Array]:
+def _without_known_copies(frames: list[Array], record: WorkingRecord) -> list[Array]:
     """Leave out the frames that an earlier update found to be copies, if they have not changed since."""
     originals = {frame: record.original_of(frame, frame.stamp(), None) for frame in frames}
     for folders in sorted({(_folder(frame), os.path.dirname(path)) for frame, path in originals.items() if path}):

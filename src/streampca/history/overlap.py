@@ -19,13 +19,12 @@ from streampca.execution.engine import Engine
 from streampca.formats import Array
 from streampca.history.checksums import running_totals
 from streampca.history.copy_search import EntryIndex, count_within, with_length
-from streampca.history.coverage import picks_without_length, shared_count, time_count
 from streampca.history.recognition import Recognizer, fits_in, max_probes, shape_without_time
 from streampca.history.record import are_of_different_arrays
 from streampca.matrix.fingerprint import SCHEMES
-from streampca.matrix.selection import View, as_range
+from streampca.matrix.selection import View, as_range, picks_without_length, shared_count, time_count
 from streampca.model import FittedModel, InputRecord, Picks
-from streampca.model.input_record import HASH_VERSION
+from streampca.model.inputs import HASH_VERSION
 
 _LONGEST_TABLE = 1 << 16
 """The most time points for which a file's checksum is kept at every length."""
@@ -33,7 +32,7 @@ _BEYOND_CHANCE = 64
 """Batches of fewer values than this may well be equal in two shares of the data."""
 
 
-def marked(fitted: FittedModel) -> FittedModel:
+def with_batch_mark(fitted: FittedModel) -> FittedModel:
     """Give the model a mark, which is a hash of its first batches, unless it has one or has too few values.
 
     Batches leave no entry in the record, so the mark stands for them in every model that descends from this one.
@@ -59,7 +58,7 @@ def _present_mark(fitted: FittedModel) -> tuple[str, ...]:
     return (digest.hexdigest()[:16],) * is_distinctive
 
 
-class Seen:
+class OverlapCheck:
     """Collects the data of the models in a merge, one model at a time, and refuses any that comes twice."""
 
     def __init__(self, engine: Engine) -> None:

@@ -18,12 +18,11 @@ from streampca.errors import DataError, UsageError
 from streampca.execution.engine import Engine
 from streampca.formats import Array
 from streampca.history.checksums import totals_of
-from streampca.history.coverage import part_before, selected_shape
 from streampca.matrix.fingerprint import SAMPLES, SCHEMES, opening_of, read_box, sample_boxes
-from streampca.matrix.selection import View
+from streampca.matrix.selection import View, part_before, selected_shape
 from streampca.matrix.source import open_paths
 from streampca.model import InputRecord, Picks
-from streampca.model.input_record import HASH_VERSION
+from streampca.model.inputs import HASH_VERSION
 
 T = TypeVar("T")
 

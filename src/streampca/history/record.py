@@ -16,14 +16,13 @@ from streampca.execution.tally import Tally
 from streampca.formats import Array, parts_of
 from streampca.formats.urls import is_url
 from streampca.history.checksums import totals_of
-from streampca.history.coverage import picks_without_length, shared_count
 from streampca.history.recognition import fits_in, open_entry, opening_in, sample_shape, shape_without_time
-from streampca.matrix.fingerprint import Hashes, LegacyView, hashes_from
-from streampca.matrix.matrix import Matrix, adopting, without_absent
+from streampca.matrix.fingerprint import Hashes, LegacyView, finish_hashes
+from streampca.matrix.matrix import Matrix, with_model_features, without_absent
 from streampca.matrix.run import Run, open_run
-from streampca.matrix.selection import View, as_range
+from streampca.matrix.selection import View, as_range, picks_without_length, shared_count
 from streampca.model import FittedModel, InputRecord
-from streampca.model.input_record import HASH_VERSION
+from streampca.model.inputs import HASH_VERSION
 
 USE_SKETCH = "switch to solver='sketch' (--solver sketch), which needs only the new data"
 
@@ -60,11 +59,11 @@ def extends_selection(name: str) -> RecordError:
     return RecordError(f"{name} extends a stack whose time points were selected: fit again with --force")
 
 
-def segments_of(matrix: Matrix, tally: Tally, engine: Engine) -> tuple[InputRecord, ...]:
+def entries_of(matrix: Matrix, tally: Tally, engine: Engine) -> tuple[InputRecord, ...]:
     """Make an entry for each run from the checksums that a pass took. Raise if a file changed during the pass."""
     entries = []
     for number, run in enumerate(matrix.runs):
-        entry = _entry_for(run, hashes_from(tally.checksums.arrays[number], run))
+        entry = _entry_for(run, finish_hashes(tally.checksums.arrays[number], run))
         if entry.location and not entry.opening:
             entry = replace(entry, opening=opening_in(run.view.array, entry))
         if was_touched(run) and totals_of(opened_anew(run), [HASH_VERSION], engine)[HASH_VERSION] != entry.total:
@@ -204,7 +203,7 @@ def _run_of_entry(array: Array, entry: InputRecord, fitted: FittedModel) -> Run:
         raise _not_readable_again(entry)
     view = (View if entry.hash_version == HASH_VERSION else LegacyView)(array, entry.picks)
     run = open_run(view, entry.reading, fitted.features, entry.frames)
-    return adopting(without_absent(run, fitted.features.absent), fitted.features, weighted=True)
+    return with_model_features(without_absent(run, fitted.features.absent), fitted.features, weighted=True)
 
 
 def openings_differ(first: Sequence[int], second: Sequence[int]) -> bool:

@@ -20,8 +20,7 @@ from streampca.model import Features, FittedModel
 from streampca.pca import PCA, fitted_of, load
 from streampca.store.disk import AnyPath
 from streampca.store.footprint import Footprint
-from streampca.store.guard import check_output, replacing
-from streampca.store.outputs import read_output_attrs
+from streampca.store.guard import check_output, read_output_attrs, replacing
 
 _WRITING_BYTES = 8  # for each value: one copy as float32, and another in the format's order
 _CIFTI_BYTES, _USUAL_GRAYORDINATES = 700, 100_000  # for each place, as nibabel parses and writes the brain models

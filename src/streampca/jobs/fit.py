@@ -18,18 +18,18 @@ from streampca.core.budgeting import check_fit, refusing_whole_job
 from streampca.core.inputs import source_for
 from streampca.core.storage import StoredModel, load_model, save_model
 from streampca.errors import InputNotFoundError, StoreError, UsageError
-from streampca.execution.checkpoints import Journal
 from streampca.execution.engine import Engine
+from streampca.execution.passes import Journal
 from streampca.matrix.source import Source, absolute
 from streampca.model import ReadOptions, Settings
 from streampca.model.sharing import parts
 from streampca.pca import PCA
 from streampca.planning.planner import Plan
+from streampca.store.atomic import locked
 from streampca.store.checkpoint import Checkpoints
 from streampca.store.commit import read_attrs
 from streampca.store.disk import AnyPath, resolve
 from streampca.store.guard import check_output
-from streampca.store.lock import locked
 from streampca.store.schema import state_id
 from streampca.store.schema_inputs import encode_reading
 

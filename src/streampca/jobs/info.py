@@ -11,8 +11,7 @@ from streampca.formats import Header
 from streampca.matrix.options import PLAIN, with_options
 from streampca.matrix.source import Source, open_paths, resolve
 from streampca.store.disk import AnyPath
-from streampca.store.outputs import read_output_attrs
-from streampca.store.ownership import has_manifest
+from streampca.store.guard import has_manifest, read_output_attrs
 from streampca.store.schema import describe_model
 
 Facts = dict[str, Any]

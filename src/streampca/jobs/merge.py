@@ -21,10 +21,9 @@ from streampca.formats.paths import existing, is_glob
 from streampca.formats.urls import is_url
 from streampca.model import FittedModel
 from streampca.pca import PCA
+from streampca.store.atomic import LockedError, find_and_recover, locked
 from streampca.store.disk import AnyPath, resolve, sibling
 from streampca.store.guard import check_output
-from streampca.store.lock import LockedError, locked
-from streampca.store.swap import recovered
 from streampca.text import counted
 
 
@@ -143,7 +142,7 @@ def _sign(model: str, out: AnyPath) -> str | None:
     if (target := resolve(model)) == resolve(out):  # the traces of an earlier merge
         return None
     lock = sibling(target, "lock")
-    if not recovered(target):
+    if not find_and_recover(target):
         is_dead_link = os.path.islink(model) and not lock.exists()  # which opening it reports better
         return None if is_dead_link else f"its fit has saved nothing yet but .streampca-*-{target.name}"
     return "another job is writing it" if lock.exists() and _is_held(model) else None

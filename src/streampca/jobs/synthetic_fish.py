@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.numerics.workspace import Floats
+from streampca.numerics.arrays import Floats
 
 DIRECTIONS = 12
 SECONDS = 20

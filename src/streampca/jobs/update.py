@@ -24,10 +24,9 @@ from streampca.matrix.options import with_options
 from streampca.matrix.source import Source, absolute, open_paths
 from streampca.model import FittedModel, ReadOptions
 from streampca.pca import PCA
+from streampca.store.atomic import LockedError, clean_up_leftovers, locked
 from streampca.store.disk import AnyPath, resolve
 from streampca.store.footprint import Footprint
-from streampca.store.lock import LockedError, locked
-from streampca.store.swap import tidy
 from streampca.text import counted
 
 _LONGEST_WAIT = 1e9  # seconds; `sleep` overflows not far beyond
@@ -159,7 +158,7 @@ def _update(
     with locked(model), refusing_whole_job(resources.memory, check_budget):
         stored = load_model(model, resources.memory)
         with suppress(OSError):  # what a killed update left, even if there is nothing to save this time
-            tidy(resolve(model))
+            clean_up_leftovers(resolve(model))
         before = fitted = stored.fitted
         settings = retuned(before.settings, n_components, solver)
         with resources.engine() as engine:

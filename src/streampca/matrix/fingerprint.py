@@ -16,9 +16,9 @@ from streampca.boxes import Box, Shape, grow, overlap, shape_of, within
 from streampca.formats import Array, allocate
 from streampca.matrix.run import Run
 from streampca.matrix.selection import View
-from streampca.model.input_record import HASH_VERSION
+from streampca.model.inputs import HASH_VERSION
+from streampca.numerics.arrays import slowest_first
 from streampca.numerics.checksum import PRIME, checksum, checksums_along
-from streampca.numerics.workspace import slowest_first
 
 SAMPLES = 5
 """The number of blocks that are sampled from each input."""
@@ -88,7 +88,7 @@ def _opening_within(run: Run) -> Box | None:
     return None if is_cut else _opening_box(run.shape, time, run.shape[time or 0])
 
 
-def share_of(values: NDArray[Any], box: Box, run: Run) -> NDArray[np.uint64]:
+def partial_hashes(values: NDArray[Any], box: Box, run: Run) -> NDArray[np.uint64]:
     """Return what the values in `box` add to each hash of a run.
 
     The shape is (hashes, 2): each is cut into two halves of 32 bits, so that plain sums do not overflow.
@@ -104,8 +104,8 @@ def share_of(values: NDArray[Any], box: Box, run: Run) -> NDArray[np.uint64]:
     return np.array([divmod(share, 2**32) for share in shares], np.uint64)
 
 
-def hashes_from(shares: NDArray[np.uint64], run: Run) -> Hashes:
-    """Return a run's hashes, given the sum of `share_of` over boxes that cover the run."""
+def finish_hashes(shares: NDArray[np.uint64], run: Run) -> Hashes:
+    """Return a run's hashes, given the sum of `partial_hashes` over boxes that cover the run."""
     sums = [(high << 32) + low for high, low in shares.tolist()]
     legacy_total = sums.pop() % _LEGACY_MODULUS if isinstance(run.view, LegacyView) else None
     total, *blocks = (each % PRIME for each in sums)

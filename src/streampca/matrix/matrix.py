@@ -54,7 +54,7 @@ def _with_interval(run: Run) -> Geometry:
     return {**geometry, **{key: {**own[key], **geometry.get(key, {})} for key in own}}
 
 
-def difference(own: Features, other: Features) -> str | None:
+def feature_difference(own: Features, other: Features) -> str | None:
     """Say how `own` features differ from the `other` ones, in words that follow an input's name, or return None."""
     if own.shape != other.shape:
         return f"has features of shape {own.shape}, not {other.shape}"
@@ -89,10 +89,10 @@ def without_absent(run: Run, absent: NDArray[np.bool_] | None) -> Run:
     def if_it_fits(kept: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
         return kept if all(size in (1, own) for size, own in zip(kept.shape, series, strict=True)) else None
 
-    return run.keeping(*map(if_it_fits, overlays.separate(shared(~absent), run.axes)))
+    return run.restricted_to(*map(if_it_fits, overlays.split_mask(shared(~absent), run.axes)))
 
 
-def adopting(run: Run, features: Features, *, weighted: bool) -> Run:
+def with_model_features(run: Run, features: Features, *, weighted: bool) -> Run:
     """Give `run` a model's mask and, if `weighted`, its feature weights.
 
     The run must be known to have the model's features, though it may have them along one flat axis.
@@ -100,8 +100,8 @@ def adopting(run: Run, features: Features, *, weighted: bool) -> Run:
     mask, weights = features.mask, features.weights if weighted else None
     return replace(
         run,
-        kept_features=None if mask is None else run.spread(mask, run.axes.features),
-        feature_weights=None if weights is None else run.spread(weights, run.axes.features),
+        kept_features=None if mask is None else run.with_all_axes(mask, run.axes.features),
+        feature_weights=None if weights is None else run.with_all_axes(weights, run.axes.features),
     )
 
 
@@ -126,7 +126,7 @@ class Matrix:
         for run in runs[0 if model else 1 :]:
             own = features_of(run)
             for name, standard in standards:
-                if how := difference(own, standard):
+                if how := feature_difference(own, standard):
                     raise MismatchError(
                         f"{run.header.name} does not match {name}: it {how}. "
                         "Leave it out, or bring it to the same features"
@@ -181,9 +181,9 @@ class Matrix:
         return len(shapes) == 1 and exact
 
     @cached_property
-    def joined(self) -> "Joined":
+    def joined(self) -> "JoinedSamples":
         """How the samples of all the runs are laid out together in an output."""
-        return Joined.of(self.runs)
+        return JoinedSamples.of(self.runs)
 
     @property
     def files(self) -> list[str]:
@@ -217,8 +217,8 @@ class Matrix:
         runs = []
         for number, run in enumerate(self.runs):
             own = weights[self.joined.place(number, tuple(slice(0, size) for size in run.sample_shape))]
-            own = run.spread(own, run.axes.samples)
-            runs.append(replace(run, sample_weights=own).keeping(samples=own > 0))
+            own = run.with_all_axes(own, run.axes.samples)
+            runs.append(replace(run, sample_weights=own).restricted_to(samples=own > 0))
         return self.having(runs)
 
 
@@ -250,7 +250,7 @@ def _labels_in_space(run: Run) -> dict[str, Coordinate]:
 
 
 @dataclass(frozen=True, eq=False)
-class Joined:
+class JoinedSamples:
     """The layout of all the runs' samples in one array: joined along time, or stacked under a new leading axis."""
 
     dims: tuple[str, ...]
@@ -261,7 +261,7 @@ class Joined:
     """Where each run starts along that axis, or along the leading one."""
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> "Joined":
+    def of(cls, runs: Sequence[Run]) -> "JoinedSamples":
         first = runs[0]
         axes, shape = first.axes, first.sample_shape
         dims = tuple(axes.dims[axis] for axis in axes.samples)

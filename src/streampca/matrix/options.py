@@ -61,7 +61,7 @@ def _parse(name: str, value: Any) -> Any:
                 raise UsageError(f"{name} must be a number of time points, 1 or more, not {value!r}")
             return int(value)
         case _:
-            return overlays.remember(name, os.fsdecode(value) if isinstance(value, os.PathLike) else value)
+            return overlays.load_option(name, os.fsdecode(value) if isinstance(value, os.PathLike) else value)
     return value
 
 

@@ -35,7 +35,7 @@ def is_per_input(given: Any) -> bool:
     return isinstance(given, str) and any(mark in given for mark in _PLACEHOLDERS)
 
 
-def remember(option: str, given: Any) -> Overlay | str:
+def load_option(option: str, given: Any) -> Overlay | str:
     """Load the overlay that was given to `option`. A path that differs from input to input stays a path."""
     if isinstance(given, str):
         check_path(option, given)
@@ -64,7 +64,7 @@ def loading_bytes(option: str, given: Any) -> tuple[int, int]:
         return _table_bytes(given) if _is_table(option, given) else _array_bytes(option, _open(given).header)
 
 
-def share_kept(mask: Any) -> float:
+def fraction_kept(mask: Any) -> float:
     """Return the fraction of a mask that is true, without holding the whole mask in memory."""
     array = _open(mask)
     kept = sum(int(np.count_nonzero(_as_flags(values))) for _, values in _tiles(array))
@@ -238,7 +238,7 @@ def _broadcast(overlay: Overlay, names: Sequence[str | None], over: Shape, shape
     return ordered.reshape([size if axis in places else 1 for axis, size in enumerate(shape)])
 
 
-def separate(kept: NDArray[np.bool_], axes: Axes) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+def split_mask(kept: NDArray[np.bool_], axes: Axes) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Split a mask into one of the samples and one of the features, each true where anything is kept.
 
     Each has length 1 along the other kind of axis.

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from streampca.boxes import Box, shape_of
 from streampca.matrix.run import Flags, Run
 from streampca.matrix.steps import average
-from streampca.numerics.workspace import Floats, Workspace, order_of
+from streampca.numerics.arrays import Floats, order_of
+from streampca.numerics.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Undivided:
+class UndividedSeries:
     """A count of the series that `normalize` set to 0 because it had nothing to divide them by."""
 
     count: int = 0
@@ -24,10 +25,10 @@ class Undivided:
     first: int = 0
     """The flat index in that run of the first such series, at the first time point."""
 
-    def __add__(self, other: "Undivided") -> "Undivided":
+    def __add__(self, other: "UndividedSeries") -> "UndividedSeries":
         if not (self.count and other.count):
             return self if self.count else other
-        return Undivided(self.count + other.count, *min((self.run, self.first), (other.run, other.first)))
+        return UndividedSeries(self.count + other.count, *min((self.run, self.first), (other.run, other.first)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Piece:
     """Which samples of `box` the rows are, in the run's `sample_order`. None means all of them."""
     columns: NDArray[np.intp] | None = None
     """Which of the kept features these are, if not all."""
-    undivided: Undivided = Undivided()
+    undivided: UndividedSeries = UndividedSeries()
 
 
 def as_matrix(values: NDArray[Any], run: Run) -> NDArray[Any]:
@@ -94,7 +95,7 @@ def final_box(run: Run, box: Box) -> Box:
 
 def make_piece(run: Run, number: int, box: Box, values: NDArray[Any], workspace: Workspace) -> Piece:
     """Turn the `values` in `box` of run number `number` into a piece of the matrix."""
-    final, undivided = final_box(run, box), Undivided()
+    final, undivided = final_box(run, box), UndividedSeries()
     rows, columns = _flat(run.kept_samples, final, run.sample_order), _flat(run.kept_features, final, run.axes.features)
     if not (run.steps or run.averages):
         matrix = _take(_take(as_matrix(values, run), rows, 0), columns, 1)
@@ -135,13 +136,13 @@ def _along_time(
     values: NDArray[Any],
     time_first: Callable[[NDArray[Any]], NDArray[Any]],
     workspace: Workspace,
-) -> tuple[Floats, Undivided]:
+) -> tuple[Floats, UndividedSeries]:
     """Apply the steps and the averaging to a box, and count the series that had no divisor.
 
     `time_first` rearranges an array with the run's axes so that time is its first axis, as it is in the result.
     """
     assert run.axes.time is not None
-    values, span, undivided = time_first(values), box[run.axes.time], Undivided()
+    values, span, undivided = time_first(values), box[run.axes.time], UndividedSeries()
     if not values.size:
         return np.empty((run.final_shape[run.axes.time] if run.averages else len(values), 0)), undivided
     if run.steps:
@@ -152,5 +153,5 @@ def _along_time(
             start = tuple(slice(0, 1) if axis == run.axes.time else part for axis, part in enumerate(box))
             kept = time_first(np.broadcast_to(part_of(run.kept_series, box), shape_of(start)))
             places = time_first(np.ravel_multi_index(np.ogrid[start], run.shape))[(divisor == 0) & kept]
-            undivided = Undivided(len(places), number, int(places.min())) if len(places) else undivided
+            undivided = UndividedSeries(len(places), number, int(places.min())) if len(places) else undivided
     return average(values, run.reading), undivided

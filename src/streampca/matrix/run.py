@@ -19,7 +19,7 @@ from streampca.matrix.steps import Steps, averaged_length, regressors
 from streampca.matrix.unwritten import check_worth_filling, written_times
 from streampca.model import Features, ReadOptions
 from streampca.model.sharing import parts, shared
-from streampca.numerics.workspace import Floats
+from streampca.numerics.arrays import Floats
 
 Flags = NDArray[np.bool_]
 
@@ -136,7 +136,7 @@ class Run:
         computed = self.steps or self.averages or self.feature_weights is not None
         return np.dtype(np.float64) if computed else self.header.dtype
 
-    def spread(self, values: NDArray[Any], axes: Shape) -> NDArray[Any]:
+    def with_all_axes(self, values: NDArray[Any], axes: Shape) -> NDArray[Any]:
         """Reshape `values`, which lie over `axes` alone, to all the run's axes, with length 1 along the others."""
         return values.reshape([size if axis in axes else 1 for axis, size in enumerate(self.final_shape)])
 
@@ -157,19 +157,19 @@ class Run:
             names[axis] = self.axes.dims[own]
         return f"[{', '.join(map(str, shown))}] ({', '.join(names)})"
 
-    def keeping(self, samples: Flags | None = None, features: Flags | None = None) -> "Run":
+    def restricted_to(self, samples: Flags | None = None, features: Flags | None = None) -> "Run":
         """Return the run with only those of its samples and features that are true in these masks."""
         return replace(
             self, kept_samples=_both(self.kept_samples, samples), kept_features=_both(self.kept_features, features)
         )
 
-    def keeping_times(self, kept: Flags) -> "Run":
+    def restricted_to_times(self, kept: Flags) -> "Run":
         """Return the run with only those of its time points that are true in the one-dimensional `kept`."""
         assert self.axes.time is not None
-        run, flags = replace(self, kept_times=_both(self.kept_times, kept)), self.spread(kept, (self.axes.time,))
+        run, flags = replace(self, kept_times=_both(self.kept_times, kept)), self.with_all_axes(kept, (self.axes.time,))
         if run.kept_times is not None and run.kept_times.any():
             _check_enough_times(run)
-        return run.keeping(samples=flags) if self.axes.time_is_sample else run.keeping(features=flags)
+        return run.restricted_to(samples=flags) if self.axes.time_is_sample else run.restricted_to(features=flags)
 
 
 def _both(first: Flags | None, second: Flags | None) -> Flags | None:
@@ -248,7 +248,7 @@ def _without_unwritten(run: Run) -> Run:
         check_worth_filling(run.view, time)
         return run
     written = written_times(run.view, time, run.kept_series, may_skip=rule == "skip", averages=run.averages)
-    return run if written is None else run.keeping_times(written)
+    return run if written is None else run.restricted_to_times(written)
 
 
 def _masked(run: Run) -> Run:
@@ -259,13 +259,13 @@ def _masked(run: Run) -> Run:
     kept = overlays.lay_over("mask", mask, run.view, run.axes, series, run.shape)
     if not kept.any():
         raise DataError(f"the mask keeps nothing of {run.header.name}: it must be true where values are to be kept")
-    samples, features = overlays.separate(kept, run.axes)
+    samples, features = overlays.split_mask(kept, run.axes)
     if np.count_nonzero(samples) * np.count_nonzero(features) != np.count_nonzero(kept):
         raise DataError(
             f"the mask keeps different features of different samples of {run.header.name}, which leaves no matrix: "
             "mask whole samples or whole features"
         )
-    return run.keeping(samples, features)
+    return run.restricted_to(samples, features)
 
 
 def _confounds(run: Run) -> Floats:

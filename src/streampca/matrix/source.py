@@ -14,7 +14,7 @@ from streampca.formats import Array, Header
 from streampca.formats.stacks import Attempt
 from streampca.formats.urls import is_url, public
 from streampca.matrix.axes import named_time
-from streampca.matrix.matrix import Matrix, adopting
+from streampca.matrix.matrix import Matrix, with_model_features
 from streampca.matrix.options import OPTIONS, PLAIN, with_options
 from streampca.matrix.overlays import check_path
 from streampca.matrix.run import Run, open_run
@@ -106,7 +106,9 @@ class Source:
 
     def matrix_of(self, runs: Sequence[Run], features: Features | None) -> Matrix:
         if self.flat and features:
-            return Matrix(tuple(adopting(run, features, weighted=True) for run in runs), features, settled=True)
+            return Matrix(
+                tuple(with_model_features(run, features, weighted=True) for run in runs), features, settled=True
+            )
         return Matrix.of(runs, features)
 
     def are_flat(self) -> bool:

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from streampca.matrix.options import dark_level
 from streampca.model import Features, ReadOptions
+from streampca.numerics.arrays import Floats
 from streampca.numerics.moments import subtract
-from streampca.numerics.workspace import Floats, Workspace
+from streampca.numerics.workspace import Workspace
 
 _ROUNDING = 1e-24  # what is left of a series that its mean or a regression explains, as a share of its squares
 _CANCELLED = 1e-14  # what rounding leaves of a mean of zero, as a share of the terms that cancel

@@ -46,7 +46,7 @@ def grid_of(run: Run, tile: Shape, box: Box | None = None) -> Grid:
 
 
 def read(run: Run, box: Box, workspace: Workspace, buffer: NDArray[np.uint8] | None = None) -> NDArray[Any]:
-    """The values in `box`, decoded by all of the worker's threads. They hold until it reads again."""
+    """The values in `box`, decoded by all of the workspace's threads. They hold until it reads again."""
     header, shape = run.array.header, shape_of(box)
     if buffer is None:
         buffer = workspace.bytes("tile", math.prod(shape) * header.dtype.itemsize)

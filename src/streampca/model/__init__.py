@@ -2,8 +2,7 @@
 
 from streampca.model.features import Coordinate, Features
 from streampca.model.fitted import FittedModel, Solution, State, kept_weights
-from streampca.model.input_record import InputRecord, Pick, Picks
-from streampca.model.read_options import Axis, Overlay, ReadOptions, named_after
+from streampca.model.inputs import Axis, InputRecord, Overlay, Pick, Picks, ReadOptions, named_after
 from streampca.model.settings import (
     RULES,
     Count,

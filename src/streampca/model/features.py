@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import Box, Shape
-from streampca.numerics.workspace import Floats
+from streampca.numerics.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 
 from streampca.budget import Budget
 from streampca.model.features import Features
-from streampca.model.input_record import InputRecord
-from streampca.model.read_options import ReadOptions
+from streampca.model.inputs import InputRecord, ReadOptions
 from streampca.model.settings import Settings
 from streampca.model.sharing import distinct_bytes
-from streampca.numerics.arrays import Arrays
+from streampca.numerics.arrays import Arrays, Floats
 from streampca.numerics.moments import Moments
-from streampca.numerics.workspace import Floats, Workspace
+from streampca.numerics.workspace import Workspace
 
 
 def kept_weights(features: Features) -> Floats | None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from streampca.errors import UsageError
+from streampca.numerics.arrays import Floats
 from streampca.numerics.moments import Moments, inverse_deviations
-from streampca.numerics.workspace import Floats
 
 RULES = ("mle", "gavish-donoho")
 Count = int | float | str | None

@@ -1,12 +1,36 @@
 """Small helpers for arrays, and for the named sets of arrays in which summaries are stored."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+Floats = NDArray[Any]
+"""float64, unless a kernel is working in float32."""
+
 Arrays = Mapping[str, NDArray[Any]]
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Slices of `step` that cover `length`."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def even_spans(length: int, most: int, multiple: int = 1) -> list[slice]:
+    """Nearly equal spans of at most `most`, whose count is a multiple of `multiple` where the length allows."""
+    count = math.ceil(length / most / multiple) * multiple
+    return spans(length, math.ceil(length / count)) if length else []
+
+
+def order_of(matrix: NDArray[Any]) -> Literal["C", "F"]:
+    return "F" if abs(matrix.strides[0]) < abs(matrix.strides[-1]) else "C"
+
+
+def slowest_first(values: NDArray[Any]) -> list[int]:
+    """The axes as they lie in memory."""
+    return sorted(range(values.ndim), key=lambda axis: (values.shape[axis] > 1, -abs(values.strides[axis])))
 
 
 def named(values: Mapping[str, Any], prefix: str = "") -> dict[str, NDArray[Any]]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streampca.numerics.workspace import Floats, spans
+from streampca.numerics.arrays import Floats, spans
 
 _COLUMNS = 8192
 

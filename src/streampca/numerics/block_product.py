@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.numerics.arrays import Arrays, named, under
+from streampca.numerics.arrays import Arrays, Floats, named, order_of, under
 from streampca.numerics.moments import Moments, check_finite, exceeds_float64
 from streampca.numerics.products import Shifted, column_squares
 from streampca.numerics.rounding import loud_and_faint
-from streampca.numerics.workspace import Floats, Workspace, order_of
+from streampca.numerics.workspace import Workspace
 
 _COLUMNS = 4096
 _FLOAT32_RANGE = (1e-12, 1e15)

@@ -23,7 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.boxes import Box, grow
-from streampca.numerics.workspace import Floats, slowest_first, spans
+from streampca.numerics.arrays import Floats, slowest_first, spans
 
 PRIME = 2**64 - 59
 _BINARY = (1, 2**16, 2**32, 2**48)

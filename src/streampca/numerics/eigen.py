@@ -2,15 +2,20 @@
 
 import contextlib
 import math
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from streampca import costs
 from streampca.errors import AccuracyError
+from streampca.numerics.arrays import Floats, spans
 from streampca.numerics.lanczos import Eigen, TooSlowError, block_width, lanczos
-from streampca.numerics.workspace import Floats, interruptible, spans
 
+_Result = TypeVar("_Result")
 _BLOCKS = 6
 _SCIPY_BYTES = 30 << 20
 
@@ -43,8 +48,24 @@ class Symmetric:
         return dense
 
     def spectrum(self) -> Floats:
-        values: Floats = np.maximum(interruptible(np.linalg.eigvalsh, self.dense())[::-1], 0)
+        values: Floats = np.maximum(_interruptible(np.linalg.eigvalsh, self.dense())[::-1], 0)
         return values
+
+
+def _interruptible(decompose: Callable[[Floats], _Result], matrix: Floats) -> _Result:
+    """Python handles no signal during a call to LAPACK, so a long one runs in a thread that can be left behind."""
+    if min(matrix.shape) < 1500:
+        return decompose(matrix)
+    outcome: Future[_Result] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(decompose(matrix))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return outcome.result()
 
 
 def spectrum_bytes(size: int) -> int:
@@ -93,7 +114,7 @@ def largest(symmetric: Symmetric, count: int, room: float) -> Eigen:
     methods = [method for method in methods if method[2] <= room] or [min(methods, key=lambda method: method[2])]
     for position, (name, _, _) in enumerate(methods):
         if name == "all":
-            values, vectors = interruptible(np.linalg.eigh, symmetric.dense())
+            values, vectors = _interruptible(np.linalg.eigh, symmetric.dense())
         elif name == "subset":
             import scipy.linalg
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streampca.numerics.arrays import Floats
 from streampca.numerics.basis import complete, mix_in_place, orthonormalize, remove
 from streampca.numerics.rounding import ROUNDOFF
-from streampca.numerics.workspace import Floats
 
 Operator = Callable[[Floats], tuple[Floats, float]]
 """Rows Q to the rows of Q·A, and the relative rounding error of those (0 in float64)."""

@@ -6,8 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.numerics.arrays import Arrays, named
-from streampca.numerics.workspace import Floats
+from streampca.numerics.arrays import Arrays, Floats, named
 
 SMALLEST = 1e-140
 """Below this, the squares of differences may vanish in float64."""

@@ -8,10 +8,10 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.numerics.arrays import Arrays, named, under
+from streampca.numerics.arrays import Arrays, Floats, even_spans, named, order_of, spans, under
 from streampca.numerics.moments import Moments, check_finite, exceeds_float64, subtract
 from streampca.numerics.rounding import Rounding
-from streampca.numerics.workspace import Floats, Workspace, even_spans, order_of, spans
+from streampca.numerics.workspace import Workspace
 
 TILE = 1024  # also keeps clear of OpenBLAS's crash in a wide threaded syrk
 _EXACT_BELOW = 2.0**24

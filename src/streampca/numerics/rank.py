@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streampca.numerics.workspace import Floats
+from streampca.numerics.arrays import Floats
 
 NULL = 1e-13
 """Eigenvalues below this share of the largest are rounding noise."""

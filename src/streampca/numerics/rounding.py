@@ -12,9 +12,9 @@ from typing import Self
 
 import numpy as np
 
-from streampca.numerics.arrays import Arrays, named
+from streampca.numerics.arrays import Arrays, Floats, named
 from streampca.numerics.rank import for_fraction
-from streampca.numerics.workspace import Floats, Workspace
+from streampca.numerics.workspace import Workspace
 
 ROUNDOFF = 2.0**-24
 PROBES = 8

@@ -1,58 +1,20 @@
 """What a kernel computes with: buffers that are reused, and threads that share one block."""
 
 import math
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from streampca.numerics.arrays import Floats, even_spans, slowest_first
 from streampca.system.memory import anonymous_map
-
-Floats = NDArray[Any]
-"""float64, unless a kernel is working in float32."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAPPED_BYTES = 1 << 20
-
-
-def spans(length: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
-
-
-def even_spans(length: int, most: int, multiple: int = 1) -> list[slice]:
-    """Nearly equal spans of at most `most`, whose count is a multiple of `multiple` where the length allows."""
-    count = math.ceil(length / most / multiple) * multiple
-    return spans(length, math.ceil(length / count)) if length else []
-
-
-def order_of(matrix: NDArray[Any]) -> Literal["C", "F"]:
-    return "F" if abs(matrix.strides[0]) < abs(matrix.strides[-1]) else "C"
-
-
-def slowest_first(values: NDArray[Any]) -> list[int]:
-    """The axes as they lie in memory."""
-    return sorted(range(values.ndim), key=lambda axis: (values.shape[axis] > 1, -abs(values.strides[axis])))
-
-
-def interruptible(decompose: Callable[[Floats], Result], matrix: Floats) -> Result:
-    """Python handles no signal during a call to LAPACK, so a long one runs in a thread that can be left behind."""
-    if min(matrix.shape) < 1500:
-        return decompose(matrix)
-    outcome: Future[Result] = Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(decompose(matrix))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return outcome.result()
 
 
 def _fresh_bytes(size: int) -> NDArray[np.uint8]:

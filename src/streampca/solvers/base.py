@@ -11,8 +11,8 @@ from streampca.execution.engine import UNTUNED, Tuning
 from streampca.execution.reader import Reader
 from streampca.matrix.matrix import Matrix
 from streampca.model import FittedModel, Settings, Solution, State, counted_samples, kept_weights
+from streampca.numerics.arrays import Floats
 from streampca.numerics.rank import NULL
-from streampca.numerics.workspace import Floats
 from streampca.solvers.spectrum import planned_count
 
 WORTH_ROUNDING = 2e9  # multiplications; fewer take less time than finding out whether float32 would do

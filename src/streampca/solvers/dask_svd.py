@@ -9,9 +9,10 @@ from streampca.costs import Cost, Side
 from streampca.execution.reader import Reader
 from streampca.matrix.pieces import Piece
 from streampca.model import RULES, Solution
+from streampca.numerics.arrays import Floats
 from streampca.numerics.lanczos import Eigen
 from streampca.numerics.rank import NULL
-from streampca.numerics.workspace import Floats, Workspace
+from streampca.numerics.workspace import Workspace
 from streampca.solvers import sketch, spectrum, wide
 from streampca.solvers.base import Problem, Solver
 from streampca.solvers.states import FactorState, MomentsState

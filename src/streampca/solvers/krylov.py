@@ -13,6 +13,7 @@ from streampca.errors import AccuracyError
 from streampca.execution.reader import Reader
 from streampca.matrix.pieces import Piece
 from streampca.model import Solution
+from streampca.numerics.arrays import Floats
 from streampca.numerics.block_product import BlockProduct, Probe
 from streampca.numerics.eigen import Symmetric, largest
 from streampca.numerics.lanczos import Eigen, block_width, lanczos
@@ -20,7 +21,7 @@ from streampca.numerics.moments import Moments, check_finite
 from streampca.numerics.products import Shifted
 from streampca.numerics.rank import NULL
 from streampca.numerics.rounding import PROBES, directions, variance_tolerance
-from streampca.numerics.workspace import Floats, Workspace
+from streampca.numerics.workspace import Workspace
 from streampca.solvers import spectrum, wide
 from streampca.solvers.base import Problem, Solver
 from streampca.solvers.states import MomentsState

@@ -8,9 +8,9 @@ import math
 import numpy as np
 
 from streampca.execution.reader import Reader
+from streampca.numerics.arrays import Floats
 from streampca.numerics.products import FLOAT32_SQUARES, Precision, Shifted, exact_rows
 from streampca.numerics.rounding import PROBES, float32_margin
-from streampca.numerics.workspace import Floats
 from streampca.solvers.base import Problem
 from streampca.system.blas import blas_threads
 

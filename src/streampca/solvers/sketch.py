@@ -11,7 +11,8 @@ from streampca.costs import Cost
 from streampca.execution.reader import Reader
 from streampca.matrix.pieces import Piece
 from streampca.model import FittedModel, Settings, kept_weights, most_components
-from streampca.numerics.workspace import Floats, Workspace
+from streampca.numerics.arrays import Floats
+from streampca.numerics.workspace import Workspace
 from streampca.solvers import spectrum
 from streampca.solvers.base import Problem, Solver
 from streampca.solvers.states import FactorState

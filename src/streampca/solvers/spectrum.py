@@ -8,11 +8,11 @@ from streampca import costs
 from streampca.errors import AccuracyError, UsageError
 from streampca.model import RULES, Settings, Solution
 from streampca.numerics import rank
+from streampca.numerics.arrays import Floats
 from streampca.numerics.basis import fix_signs
 from streampca.numerics.eigen import Symmetric, eigen_cost, largest, spectrum_bytes
 from streampca.numerics.lanczos import Eigen
 from streampca.numerics.rounding import variance_tolerance
-from streampca.numerics.workspace import Floats
 from streampca.system.blas import threads_for
 
 _FIRST_GUESS = 32  # components that are tried first for a fraction of the variance

@@ -11,11 +11,12 @@ from streampca.costs import Cost
 from streampca.execution.reader import Reader
 from streampca.matrix.pieces import Piece
 from streampca.model import Settings, Solution
+from streampca.numerics.arrays import Floats, order_of, spans
 from streampca.numerics.basis import orthonormalize
 from streampca.numerics.lanczos import Eigen
 from streampca.numerics.moments import Moments, exceeds_float64
 from streampca.numerics.products import Shifted
-from streampca.numerics.workspace import Floats, Workspace, order_of, spans
+from streampca.numerics.workspace import Workspace
 from streampca.solvers import spectrum
 from streampca.solvers.base import Problem
 from streampca.solvers.states import MomentsState

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from streampca.boxes import Shape
 from streampca.store.disk import read_file, write_file
-from streampca.store.zarr_chunks import (
+from streampca.store.zarr_arrays import (
     METADATA,
     ChunkedArray,
     DamageError,
@@ -51,7 +51,7 @@ def is_over_features(name: str, dims: Sequence[str]) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class PublicArray:
     """A public array of numbers, booleans, dates or text, with named axes.
 
     As in xarray, one that has the name of its only dimension is a coordinate.
@@ -63,16 +63,16 @@ class Variable:
     mask: NDArray[np.bool_] | None = None
     """If given, the last axis of `values` is the places where this is true. On disk, the others hold NaN."""
 
-    def outline(self) -> "Variable":
+    def outline(self) -> "PublicArray":
         """Return a stand-in that has the shape on disk, and zeros that take no memory."""
-        return Variable(self.dims, np.broadcast_to(0, stored_shape(self.values, self.mask)), self.attrs)
+        return PublicArray(self.dims, np.broadcast_to(0, stored_shape(self.values, self.mask)), self.attrs)
 
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
     """All that is saved of a model or a checkpoint."""
 
-    public: Mapping[str, Variable]
+    public: Mapping[str, PublicArray]
     """The arrays at the top level of the Zarr group, which any reader may use."""
     attrs: Mapping[str, Any]
     """The root attribute `streampca`, which must be strict JSON."""
@@ -150,7 +150,7 @@ def _assemble(
     private, public = {name: read(root, entry, None) for name, entry in manifest["private"].items()}, {}
     for name, entry in manifest["public"].items():
         mask = private.get(MASK) if masking and is_over_features(name, entry["dims"]) else None
-        public[name] = Variable(tuple(entry["dims"]), read(root, entry, mask), entry["attrs"], mask)
+        public[name] = PublicArray(tuple(entry["dims"]), read(root, entry, mask), entry["attrs"], mask)
     return Bundle(public, attrs, private, manifest["record"]), token_of(manifest)
 
 
@@ -209,7 +209,7 @@ class Namespace:
         return candidate
 
 
-def _stored_names(variables: Mapping[str, Variable]) -> dict[str, tuple[str, tuple[str, ...]]]:
+def _stored_names(variables: Mapping[str, PublicArray]) -> dict[str, tuple[str, tuple[str, ...]]]:
     """Return, for each variable, its name and those of its dimensions on disk.
 
     As xarray requires, a dimension has one length and appears once in a variable, and only its coordinate shares

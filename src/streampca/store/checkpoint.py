@@ -9,10 +9,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from streampca.errors import OutputExistsError
+from streampca.store.atomic import find_current, remove, staged
 from streampca.store.bundle import Bundle, read_bundle, write_bundle
 from streampca.store.disk import AnyPath, discard, explained, read_file, resolve, write_file
-from streampca.store.swap import find_current, remove, staged
-from streampca.store.zarr_chunks import DamageError, digest_bytes
+from streampca.store.zarr_arrays import DamageError, digest_bytes
 from streampca.system.files import opened
 from streampca.version import __version__
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from streampca.errors import InputNotFoundError, OutputExistsError, StoreError
+from streampca.store.atomic import find_and_recover, find_current, locked
 from streampca.store.bundle import FORMAT, Bundle, read_bundle, read_manifest, read_outline, token_of, write_bundle
 from streampca.store.disk import AnyPath, explained, resolve
 from streampca.store.guard import check_output, has_manifest, replacing, root_attrs
-from streampca.store.swap import find_current, locked, recovered
-from streampca.store.zarr_chunks import DamageError, Json
+from streampca.store.zarr_arrays import DamageError, Json
 from streampca.system.files import opened
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ def _read_whole(path: AnyPath, reader: Callable[[int], T]) -> T:
     """
     target, name = resolve(path), os.fspath(path)
     with explained("read", path):
-        while place := recovered(target):
+        while place := find_and_recover(target):
             if os.path.exists(place) and not os.path.isdir(place):
                 raise StoreError(f"{name} is a file, and a model is a folder: give the path that `fit` wrote")
             with suppress(FileNotFoundError), opened(place) as root:

@@ -9,10 +9,10 @@ from typing import Any
 
 from streampca.errors import OutputExistsError, StoreError, UsageError
 from streampca.formats import is_hdf5
+from streampca.store.atomic import find_and_recover, find_current, staged
 from streampca.store.bundle import MANIFEST, STATE
 from streampca.store.disk import AnyPath, explained, read_file, resolve
-from streampca.store.swap import find_current, recovered, staged
-from streampca.store.zarr_chunks import METADATA, Json
+from streampca.store.zarr_arrays import METADATA, Json
 
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 _FILE_MANAGER_LITTER = (".DS_Store", "._", "Thumbs.db", "desktop.ini", ".nfs")
@@ -117,7 +117,7 @@ def _file_identity(path: AnyPath) -> tuple[int, int] | None:
 def read_output_attrs(path: AnyPath) -> Mapping[str, Any] | None:
     """Return the attribute `streampca` of a model or an output of ours, or None for anything else, `.npy` included."""
     with suppress(OSError, UsageError):
-        place = recovered(resolve(path))
+        place = find_and_recover(resolve(path))
         if place and place.is_dir():
             return root_attrs(place)
         if place and is_hdf5(place):

@@ -8,10 +8,10 @@ import numpy as np
 
 from streampca.matrix.steps import differing_step
 from streampca.model import FittedModel, kept_weights
-from streampca.numerics.arrays import named
+from streampca.numerics.arrays import Floats, named, spans
 from streampca.numerics.moments import inverse_deviations
 from streampca.numerics.rounding import Rounding
-from streampca.numerics.workspace import Floats, Workspace, spans
+from streampca.numerics.workspace import Workspace
 from streampca.store.bundle import Bundle
 
 _ONE_ROUNDING = 2.5e-8  # the usual relative error of a number that is rounded to float32 once
@@ -19,7 +19,7 @@ _ONE_ROUNDING = 2.5e-8  # the usual relative error of a number that is rounded t
 
 def from_format_1(bundle: Bundle, decode: Callable[[Bundle], FittedModel]) -> FittedModel:
     """The model, with the results that it was saved with. `decode` reads the present format."""
-    inputs = [{**segment, "hash_version": 1} for segment in bundle.record["inputs"]]
+    inputs = [{**entry, "hash_version": 1} for entry in bundle.record["inputs"]]
     fitted = decode(replace(bundle, record={**bundle.record, "inputs": inputs}))
     assert fitted.state is not None
     old, arrays = bundle.private, dict(fitted.state.to_arrays())

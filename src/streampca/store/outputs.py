@@ -21,10 +21,10 @@ from streampca.boxes import Box, Shape, grow, shape_of
 from streampca.errors import StoreError, UsageError
 from streampca.formats.binary.box_io import write_box
 from streampca.model import Coordinate
-from streampca.store.bundle import Namespace, Variable, stamped
+from streampca.store.bundle import Namespace, PublicArray, stamped
 from streampca.store.disk import AnyPath, explained, resolve, write_file
-from streampca.store.guard import guarded, read_output_attrs
-from streampca.store.zarr_chunks import (
+from streampca.store.guard import guarded
+from streampca.store.zarr_arrays import (
     CHUNK_BYTES,
     METADATA,
     ChunkedArray,
@@ -40,8 +40,6 @@ from streampca.store.zarr_chunks import (
 )
 from streampca.system.files import opened, read_at, start_writeback, write_from
 
-__all__ = ["OutputWriter", "check_output_kind", "create_output", "read_output_attrs"]
-
 _TINY_CHUNK, _SMALL_CHUNK, _LARGE_CHUNK = 1 << 16, 1 << 18, 4 * CHUNK_BYTES  # bytes
 _MANY_CHUNKS = 20_000
 _NETCDF_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
@@ -56,7 +54,7 @@ class OutputSpec:
     shape: Shape
     dtype: np.dtype[Any]
     dims: tuple[str, ...]
-    coords: Mapping[str, Variable]
+    coords: Mapping[str, PublicArray]
     chunks: Shape
     """The boxes in which it is likely to be written."""
     attrs: Json
@@ -139,13 +137,13 @@ def create_output(
 
 def _safely_named(
     name: str, shape: Shape, dims: tuple[str, ...], coords: Mapping[str, Coordinate]
-) -> tuple[tuple[str, ...], dict[str, Variable]]:
+) -> tuple[tuple[str, ...], dict[str, PublicArray]]:
     """Return the dimensions as they will be stored, and the coordinates that fit them."""
     namespace = Namespace()
     namespace.claim(name)
     stored = tuple(namespace.claim(dim) for dim in dims)
     return stored, {
-        safe: Variable((safe,), coords[dim].values, coords[dim].attrs)
+        safe: PublicArray((safe,), coords[dim].values, coords[dim].attrs)
         for dim, safe, size in zip(dims, stored, shape, strict=True)
         if dim in coords and coords[dim].values.shape == (size,)
     }
@@ -305,7 +303,7 @@ def _chunks_for(shape: Shape, hint: Shape, itemsize: int) -> Shape:
     return tuple(chunks)
 
 
-def _for_hdf5(coordinate: Variable) -> tuple[NDArray[Any], Json]:
+def _for_hdf5(coordinate: PublicArray) -> tuple[NDArray[Any], Json]:
     """Return a coordinate's values and attributes in types that HDF5 has.
 
     Dates become CF offsets, and nested attributes become JSON text.

@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 
 from streampca.errors import DataError
 from streampca.model import Coordinate, Features, FittedModel, ReadOptions, Settings, Solution
-from streampca.model.read_options import OVERLAYS
+from streampca.model.inputs import OVERLAYS
 from streampca.model.sharing import shared
 from streampca.numerics.arrays import named, under
 from streampca.solvers.states import STATES
-from streampca.store.bundle import MASK, Bundle, Variable
+from streampca.store.bundle import MASK, Bundle, PublicArray
 from streampca.store.commit import outline
 from streampca.store.disk import AnyPath
+from streampca.store.guard import read_output_attrs
 from streampca.store.migration import from_format_1
-from streampca.store.ownership import read_output_attrs
 from streampca.store.schema_inputs import Arrays, decode_inputs, digest_of, encode_inputs, encode_reading
-from streampca.store.zarr_metadata import Json
+from streampca.store.zarr_arrays import Json
 from streampca.text import counted
 
 
@@ -41,7 +41,7 @@ def check_scores(path: AnyPath, fitted: FittedModel) -> None:
         )
 
 
-def _public(fitted: FittedModel) -> dict[str, Variable]:
+def _public(fitted: FittedModel) -> dict[str, PublicArray]:
     features, moments, solution = fitted.features, fitted.moments, fitted.results
     by_component = {
         "explained_variance": fitted.variances,
@@ -59,11 +59,11 @@ def _public(fitted: FittedModel) -> dict[str, Variable]:
     mask = features.mask
     shape = features.shape if mask is None else (features.count,)
     return {
-        **{dim: Variable((dim,), coord.values, coord.attrs) for dim, coord in features.coords.items()},
-        "components": Variable(("component", *features.dims), solution.components.reshape(-1, *shape), mask=mask),
-        **{name: Variable(("component",), values) for name, values in by_component.items()},
+        **{dim: PublicArray((dim,), coord.values, coord.attrs) for dim, coord in features.coords.items()},
+        "components": PublicArray(("component", *features.dims), solution.components.reshape(-1, *shape), mask=mask),
+        **{name: PublicArray(("component",), values) for name, values in by_component.items()},
         **{
-            name: Variable(features.dims, v.reshape(shape), mask=mask)
+            name: PublicArray(features.dims, v.reshape(shape), mask=mask)
             for name, v in by_feature.items()
             if v is not None
         },

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.model import FittedModel, InputRecord, Overlay, ReadOptions
-from streampca.store.zarr_metadata import Json
+from streampca.store.zarr_arrays import Json
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -80,27 +80,27 @@ def _decode_reading(stored: Json, arrays: Mapping[str, NDArray[Any]], shared: di
     )
 
 
-def _encode_segment(segment: InputRecord, reading: int) -> Json:
+def _encode_entry(entry: InputRecord, reading: int) -> Json:
     return {
-        "name": segment.name,
-        "location": segment.location,
-        "dataset": segment.dataset,
-        "frames": segment.frames,
-        "shape": segment.shape,
-        "dtype": segment.dtype,
-        "picks": [[pick.start, pick.stop, pick.step] if isinstance(pick, range) else pick for pick in segment.picks],
-        "time": segment.time,
-        "samples": [f"{sample:x}" for sample in segment.samples],
-        "total": f"{segment.total:x}",
-        "opening": [f"{each:x}" for each in segment.opening],
-        "hash_version": segment.hash_version,
-        "stamp": segment.stamp,
+        "name": entry.name,
+        "location": entry.location,
+        "dataset": entry.dataset,
+        "frames": entry.frames,
+        "shape": entry.shape,
+        "dtype": entry.dtype,
+        "picks": [[pick.start, pick.stop, pick.step] if isinstance(pick, range) else pick for pick in entry.picks],
+        "time": entry.time,
+        "samples": [f"{sample:x}" for sample in entry.samples],
+        "total": f"{entry.total:x}",
+        "opening": [f"{each:x}" for each in entry.opening],
+        "hash_version": entry.hash_version,
+        "stamp": entry.stamp,
         "reading": reading,
-        "weighted": segment.weighted,
+        "weighted": entry.weighted,
     }
 
 
-def _decode_segment(stored: Json, readings: Sequence[ReadOptions]) -> InputRecord:
+def _decode_entry(stored: Json, readings: Sequence[ReadOptions]) -> InputRecord:
     return InputRecord(
         name=stored["name"],
         location=stored["location"],
@@ -132,7 +132,7 @@ def encode_inputs(fitted: FittedModel, arrays: Arrays) -> Json:
 
     return {
         "reading": number(fitted.reading),
-        "inputs": [_encode_segment(segment, number(segment.reading)) for segment in fitted.inputs],
+        "inputs": [_encode_entry(entry, number(entry.reading)) for entry in fitted.inputs],
         "patterns": [[patterns, number(reading)] for patterns, reading in fitted.patterns],
         "readings": [json.loads(text) for text in texts],
         "copies": dict(fitted.copies),
@@ -147,7 +147,7 @@ def decode_inputs(record: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]])
     readings = [_decode_reading(stored, arrays, shared) for stored in record["readings"]]
     return {
         "reading": readings[record["reading"]],
-        "inputs": tuple(_decode_segment(stored, readings) for stored in record["inputs"]),
+        "inputs": tuple(_decode_entry(stored, readings) for stored in record["inputs"]),
         "patterns": tuple((tuple(patterns), readings[number]) for patterns, number in record["patterns"]),
         "copies": {key: (state, original) for key, (state, original) in record["copies"].items()},
         "unrecorded": record["unrecorded"],

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from streampca.boxes import Box, Shape
 from streampca.errors import DataError
-from streampca.formats.base import Array, Header
+from streampca.formats.base import Array, Header, decoded_dtype
 from streampca.formats.binary import box_io
 from streampca.formats.files import check_length, explained, opened, stamp_of
 from streampca.formats.geometry import WORLD_AXES
-from streampca.formats.numeric import decoded_dtype
 from streampca.model import Coordinate
 
 

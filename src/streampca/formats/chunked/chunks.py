@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 from streampca import costs
 from streampca.boxes import Box, Grid, Shape, grow, within
 from streampca.errors import DataError, StreamPCAError
-from streampca.formats.base import MAX_POSITIONS, Header
+from streampca.formats.base import MAX_POSITIONS, Header, decoded_dtype
 from streampca.formats.binary import box_io
 from streampca.formats.chunked.codecs import DAMAGE, Bytes, Codecs, check_size, scratch
-from streampca.formats.numeric import decoded_dtype
 from streampca.system.files import read_at, read_into
 
 Position = tuple[int, ...]

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.formats.base import Array
-from streampca.formats.conventions.decoded import Bounds, Decoded, ResizedArray, Scaling, decode, factor, unusable
-from streampca.formats.conventions.tree import REAL, Tree, Variable, python_value, text
-from streampca.formats.numeric import decoded_dtype
+from streampca.formats.base import Array, decoded_dtype
+from streampca.formats.conventions.decoded import Bounds, DecodedArray, ResizedArray, Scaling, decode, factor, unusable
+from streampca.formats.conventions.tree import REAL, Tree, TreeVariable, python_value, text
 from streampca.model import Coordinate
 
 _LABEL_KINDS = (REAL, "text", "date", "duration")
@@ -35,7 +34,7 @@ _DEFAULT_FILLS = {
 }
 
 
-def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | None) -> Array:
+def interpret(tree: Tree, variable: TreeVariable, raw: Array, scaling: Scaling | None) -> Array:
     """Decode `raw`, and give it the names and coordinates of its dimensions. Records that it lacks become NaN."""
     dimensions, shape = tree.dimensions(variable), tree.full_shape(variable)
     labels, times = {}, []
@@ -51,12 +50,12 @@ def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | Non
     if shape != variable.shape:
         scaling = scaling or Scaling(raw.header.dtype)
         dtype = scaling.dtype if scaling.dtype.kind == "f" else _float_type(scaling.dtype, None, None)
-        raw, scaling = ResizedArray(Decoded(raw, replace(scaling, dtype=dtype)), shape), None
+        raw, scaling = ResizedArray(DecodedArray(raw, replace(scaling, dtype=dtype)), shape), None
     axes = tuple(name for name, _ in dimensions)
     return decode(raw, scaling, labels, axes=axes, time=times[0] if len(times) == 1 else None)
 
 
-def without_auxiliaries(tree: Tree, variables: list[Variable]) -> list[Variable]:
+def without_auxiliaries(tree: Tree, variables: list[TreeVariable]) -> list[TreeVariable]:
     """Leave out the variables that only describe another, such as coordinates, bounds and quality flags."""
     named = {v.sibling(word) for v in variables for key in _REFERENCES for word in text(v.attrs.get(key)).split()}
     for group in {variable.group for variable in variables}:  # where xarray lists coordinates that no variable uses
@@ -115,7 +114,7 @@ def _float_type(stored: np.dtype[Any], scale: NDArray[Any] | None, offset: NDArr
     return np.dtype(np.float32 if single else np.float64)
 
 
-def labeller(tree: Tree, scale: Variable) -> Callable[[], Coordinate]:
+def labeller(tree: Tree, scale: TreeVariable) -> Callable[[], Coordinate]:
     """Return a picklable function that reads `scale` as the labels of an axis."""
     packing = {key: scale.attrs[key] for key in PACKING if key in scale.attrs}
     attrs = {key: python_value(scale.attrs[key]) for key in scale.attrs if key not in _NOT_COPIED and key[:1] != "_"}

@@ -140,7 +140,7 @@ def unusable(name: str, cause: str) -> DataError:
     return DataError(f"{name}: its scaling cannot be applied: {cause}. Correct that, or save the decoded values")
 
 
-class Decoded(Array):
+class DecodedArray(Array):
     """The array `raw` with a scaling applied, labels along its axes, and `fields` replaced in its header."""
 
     def __init__(
@@ -197,7 +197,7 @@ def decode(raw: Array, scaling: Scaling | None, labels: Labels | None = None, **
     is `optional`, a few values are looked at now, and the rest as they are read.
     """
     if scaling is None or not scaling.optional:
-        return Decoded(raw, scaling, labels, **fields)
+        return DecodedArray(raw, scaling, labels, **fields)
     decoded = _IntegersAsFloats(raw, scaling, labels, **fields)
     integers = decoded.integers = GaplessIntegers(decoded, fields)
     if decoded.header.fill != decoded.header.fill and raw.stored_chunks():  # absent chunks read as missing values
@@ -205,7 +205,7 @@ def decode(raw: Array, scaling: Scaling | None, labels: Labels | None = None, **
     return decoded if integers.has_gaps(integers.ends()) else integers
 
 
-class _IntegersAsFloats(Decoded):
+class _IntegersAsFloats(DecodedArray):
     """Integers as floats, with NaN where they are missing."""
 
     integers: Array
@@ -214,10 +214,10 @@ class _IntegersAsFloats(Decoded):
         return self.integers if self.integers.header.dtype == dtype else self
 
 
-class GaplessIntegers(Decoded):
+class GaplessIntegers(DecodedArray):
     """Integers in which no missing value has been seen. Reading one is an error, whose remedy leads to `with_gaps`."""
 
-    def __init__(self, floats: Decoded, fields: dict[str, Any]) -> None:
+    def __init__(self, floats: DecodedArray, fields: dict[str, Any]) -> None:
         assert floats.scaling
         self._floats, self._rule, meant = floats, floats.scaling, floats.scaling.meant
         super().__init__(floats.raw, None if meant is None else Scaling(meant, meant), floats.labels, **fields)

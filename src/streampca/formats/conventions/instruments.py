@@ -8,10 +8,10 @@ import numpy as np
 from streampca.boxes import Shape
 from streampca.errors import DataError
 from streampca.formats.conventions.decoded import Scaling, factor, unusable
-from streampca.formats.conventions.tree import REAL, Tree, Variable, python_value, text
+from streampca.formats.conventions.tree import REAL, Tree, TreeVariable, python_value, text
 
 
-def imaris_shape(tree: Tree, variable: Variable) -> Shape | None:
+def imaris_shape(tree: Tree, variable: TreeVariable) -> Shape | None:
     """Return the size of the image in an Imaris dataset, which is padded to whole chunks. None if it is not one."""
     if not re.fullmatch(r"DataSet\d*/ResolutionLevel \d+/TimePoint \d+/Channel \d+/Data", variable.path):
         return None
@@ -28,7 +28,7 @@ def imaris_shape(tree: Tree, variable: Variable) -> Shape | None:
     return tuple(map(int, sizes))
 
 
-def microscope_scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling | None:
+def microscope_scaling(tree: Tree, variable: TreeVariable, stored: np.dtype[Any]) -> Scaling | None:
     """Return BigDataViewer's or MESc's scaling. None if the variable is neither's, or its values stay as stored."""
     if _is_unsigned(tree, variable, stored):
         return Scaling(np.dtype(np.uint16), np.dtype(np.uint16))
@@ -43,7 +43,7 @@ def microscope_scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) ->
     return Scaling(np.dtype(np.float64), scale=scale, offset=offset)
 
 
-def _is_unsigned(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> bool:
+def _is_unsigned(tree: Tree, variable: TreeVariable, stored: np.dtype[Any]) -> bool:
     """Whether it is a BigDataViewer volume from Java, which has no uint16 and stores the bits as int16."""
     match = re.fullmatch(r"t\d{5,}/(s\d{2,})/\d+/cells", variable.path)
     if not match or stored != np.int16 or not tree.variable(f"{match[1]}/resolutions"):
@@ -51,7 +51,7 @@ def _is_unsigned(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> bool:
     return "dataType" not in (tree.group_attrs(match[1]) or {})  # newer files say their type, and store it as it is
 
 
-def nexus_scaling(tree: Tree, variable: Variable) -> Scaling | None:
+def nexus_scaling(tree: Tree, variable: TreeVariable) -> Scaling | None:
     """Return NeXus's scaling, (value + offset) × scaling_factor. None outside NXdata, or if it changes nothing."""
     attrs = tree.group_attrs(variable.group) or {}
     if text(attrs.get("NX_class")) != "NXdata":
@@ -68,7 +68,7 @@ def nexus_scaling(tree: Tree, variable: Variable) -> Scaling | None:
     return Scaling(np.dtype(np.float64), scale=np.array(scale), offset=np.array(offset * scale))
 
 
-def _nexus_number(tree: Tree, variable: Variable, prefixes: list[str], key: str, default: float) -> float:
+def _nexus_number(tree: Tree, variable: TreeVariable, prefixes: list[str], key: str, default: float) -> float:
     """Read the number beside `variable` that is named `key` after one of `prefixes`, or else return `default`."""
     fields = (tree.variable(variable.sibling(prefix + key)) for prefix in prefixes)
     if (field := next(filter(None, fields), None)) is None:

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from streampca.boxes import Box
 from streampca.formats.base import Array
 from streampca.formats.chunked.stored_chunks import StoredChunks
-from streampca.formats.conventions.tree import Variable, text
+from streampca.formats.conventions.tree import TreeVariable, text
 
 _NUMERIC = {"double", "single", "logical", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
 
 
-def is_variable(variable: Variable) -> bool:
+def is_variable(variable: TreeVariable) -> bool:
     return "MATLAB_class" in variable.attrs
 
 

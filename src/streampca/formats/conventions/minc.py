@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streampca.errors import DataError
 from streampca.formats.base import Array
 from streampca.formats.conventions.decoded import Scaling, decode, factor, unusable
-from streampca.formats.conventions.tree import REAL, Tree, Variable, text
+from streampca.formats.conventions.tree import REAL, Tree, TreeVariable, text
 from streampca.formats.geometry import WORLD_AXES, spaced
 from streampca.model import Coordinate
 
@@ -20,11 +20,11 @@ FULL_RESOLUTION = "minc-2.0/image/0/image"
 AXIS_NAMES = {f"{axis}space": axis for axis in WORLD_AXES}
 
 
-def is_image(variable: Variable) -> bool:
+def is_image(variable: TreeVariable) -> bool:
     return re.fullmatch(r"minc-2\.0/image/\d+/image", variable.path) is not None
 
 
-def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | None) -> Array:
+def interpret(tree: Tree, variable: TreeVariable, raw: Array, scaling: Scaling | None) -> Array:
     """Decode `raw`, and give it the axis names, times and geometry that the file's dimensions describe."""
     names = _dimorder(tree, variable)
     axes = tuple(AXIS_NAMES.get(name, name) for name in names)
@@ -42,7 +42,7 @@ def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | Non
     return decode(raw, scaling, labels, axes=axes, time=time, geometry=_geometry(tree, regular))
 
 
-def scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling | None:
+def scaling(tree: Tree, variable: TreeVariable, stored: np.dtype[Any]) -> Scaling | None:
     """Map the integers' valid range onto each slice's `image-min` to `image-max`. Floats need no scaling."""
     if stored.kind == "f":
         return None
@@ -60,7 +60,7 @@ def scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling | 
     return Scaling(np.dtype(np.float64), scale=slope, offset=offset, clip=(low, high))
 
 
-def _extreme(tree: Tree, image: Variable, which: str, default: float) -> NDArray[np.float64]:
+def _extreme(tree: Tree, image: TreeVariable, which: str, default: float) -> NDArray[np.float64]:
     """Read `image-min` or `image-max`, shaped to broadcast against the image."""
     if (extreme := tree.variable(image.sibling(which))) is None:
         return np.array(default)
@@ -77,7 +77,7 @@ def _extreme(tree: Tree, image: Variable, which: str, default: float) -> NDArray
     return values.astype(np.float64).reshape([size if axis in own else 1 for axis, size in sizes.items()])
 
 
-def _dimorder(tree: Tree, variable: Variable) -> list[str]:
+def _dimorder(tree: Tree, variable: TreeVariable) -> list[str]:
     """Return the names of the axes. Tools that drop an axis may leave its name at the end of the list."""
     names = [name.strip() for name in text(variable.attrs.get("dimorder")).split(",")][: len(variable.shape)]
     if len(set(filter(None, names))) != len(variable.shape):
@@ -88,16 +88,16 @@ def _dimorder(tree: Tree, variable: Variable) -> list[str]:
     return names
 
 
-def _is_irregular(dimension: Variable) -> bool:
+def _is_irregular(dimension: TreeVariable) -> bool:
     return text(dimension.attrs.get("spacing")) == "irregular"
 
 
-def _start_and_step(tree: Tree, dimension: Variable) -> tuple[float, float]:
+def _start_and_step(tree: Tree, dimension: TreeVariable) -> tuple[float, float]:
     start, step = (factor(tree.describe(dimension.path), dimension.attrs, key) for key in ("start", "step"))
     return 0.0 if start is None else float(start), 1.0 if step is None else float(step)
 
 
-def _labeller(tree: Tree, dimension: Variable, size: int) -> Callable[[], Coordinate | None]:
+def _labeller(tree: Tree, dimension: TreeVariable, size: int) -> Callable[[], Coordinate | None]:
     """Return a picklable function that gives the positions along a dimension, listed or evenly spaced."""
     units = text(dimension.attrs.get("units"))
     if _is_irregular(dimension):
@@ -117,7 +117,7 @@ def _coordinate(load: Callable[[], NDArray[Any]] | None, attrs: dict[str, str]) 
     return Coordinate(load().astype(np.float64), attrs) if load else None
 
 
-def _geometry(tree: Tree, dimensions: dict[str, Variable]) -> dict[str, Any]:
+def _geometry(tree: Tree, dimensions: dict[str, TreeVariable]) -> dict[str, Any]:
     """Return the steps of the evenly spaced `dimensions`, and the affine if x, y and z are among them."""
     lines = {axis: _start_and_step(tree, dimension) for axis, dimension in dimensions.items()}
     geometry = spaced(

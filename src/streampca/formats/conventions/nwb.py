@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streampca.errors import DataError
 from streampca.formats.base import Array
 from streampca.formats.conventions.decoded import Scaling, decode, factor, unusable
-from streampca.formats.conventions.tree import REAL, Tree, Variable, python_value, text
+from streampca.formats.conventions.tree import REAL, Tree, TreeVariable, python_value, text
 from streampca.model import Coordinate
 
 EXTERNAL = "in other files"
@@ -20,7 +20,7 @@ EXTERNAL = "in other files"
 _SECONDS = {"units": "s"}
 
 
-def is_series(tree: Tree, variable: Variable) -> bool:
+def is_series(tree: Tree, variable: TreeVariable) -> bool:
     """Whether `variable` is the `data` of a TimeSeries."""
     if variable.basename != "data":
         return False
@@ -30,23 +30,23 @@ def is_series(tree: Tree, variable: Variable) -> bool:
     return bool(kind) and (kind.endswith("Series") or any(times))
 
 
-def is_data(tree: Tree, variable: Variable) -> bool:
+def is_data(tree: Tree, variable: TreeVariable) -> bool:
     """Whether `variable` is the data of a series in this file, or of one in another file that links to it."""
     return is_series(tree, variable) or all(key in variable.attrs for key in ("conversion", "resolution", "unit"))
 
 
-def series_among(tree: Tree, variables: list[Variable]) -> list[Variable]:
+def series_among(tree: Tree, variables: list[TreeVariable]) -> list[TreeVariable]:
     """Return the data of each series. Where that is in other files, it is of the kind `EXTERNAL`."""
     found = {variable.path: variable for variable in variables if is_series(tree, variable)}
     for variable in variables:
         if variable.basename == "external_file":
-            data = found.get(path := variable.sibling("data"), Variable(path, (), EXTERNAL, {}))
+            data = found.get(path := variable.sibling("data"), TreeVariable(path, (), EXTERNAL, {}))
             if is_series(tree, data) and _external_files(tree, data):
                 found[path] = replace(data, kind=EXTERNAL)
     return list(found.values())
 
 
-def check_not_external(tree: Tree, variable: Variable) -> None:
+def check_not_external(tree: Tree, variable: TreeVariable) -> None:
     if is_series(tree, variable) and (listed := _external_files(tree, variable)):
         names = [text(name) for name in np.ravel(tree.loader(listed)())]
         raise DataError(
@@ -55,13 +55,13 @@ def check_not_external(tree: Tree, variable: Variable) -> None:
         )
 
 
-def _external_files(tree: Tree, data: Variable) -> Variable | None:
+def _external_files(tree: Tree, data: TreeVariable) -> TreeVariable | None:
     """Return the list of files that a series has in place of values, or None. Some writers leave one dummy value."""
     listed = tree.variable(data.sibling("external_file")) if math.prod(data.shape) <= 1 else None
     return listed if listed and listed.kind != "empty" and math.prod(listed.shape) else None
 
 
-def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | None) -> Array:
+def interpret(tree: Tree, variable: TreeVariable, raw: Array, scaling: Scaling | None) -> Array:
     """Decode the data of a series, and label its time axis in seconds."""
     stamps = tree.variable(variable.sibling("timestamps"))
     if stamps and (stamps.kind != REAL or not math.prod(stamps.shape)):
@@ -72,7 +72,7 @@ def interpret(tree: Tree, variable: Variable, raw: Array, scaling: Scaling | Non
     return decode(raw, scaling, {time: times} if times else {}, axes=axes, time=time)
 
 
-def _time_axis(tree: Tree, variable: Variable, stamps: Variable | None) -> int:
+def _time_axis(tree: Tree, variable: TreeVariable, stamps: TreeVariable | None) -> int:
     """Return 0, as the format requires, unless the timestamps or the channels show that time is another axis."""
     shape = variable.shape
     if stamps is None:
@@ -89,7 +89,7 @@ def _time_axis(tree: Tree, variable: Variable, stamps: Variable | None) -> int:
     )
 
 
-def scaling(tree: Tree, variable: Variable) -> Scaling | None:
+def scaling(tree: Tree, variable: TreeVariable) -> Scaling | None:
     """Return NWB's scaling, data × conversion × channel_conversion + offset. In float64, an offset loses nothing."""
     name = tree.describe(variable.path)
     stated = python_value(variable.attrs.get("conversion"))
@@ -104,7 +104,7 @@ def scaling(tree: Tree, variable: Variable) -> Scaling | None:
     return Scaling(np.dtype(np.float64), scale=scale, offset=offset or None)
 
 
-def _by_channel(tree: Tree, variable: Variable, channels: Variable) -> NDArray[Any]:
+def _by_channel(tree: Tree, variable: TreeVariable, channels: TreeVariable) -> NDArray[Any]:
     """Read `channel_conversion`, shaped to broadcast against the data."""
     name, axis = tree.describe(variable.path), python_value(channels.attrs.get("axis", 1))
     expected = variable.shape[axis : axis + 1] or (1,) if isinstance(axis, int) else None
@@ -116,7 +116,7 @@ def _by_channel(tree: Tree, variable: Variable, channels: Variable) -> NDArray[A
     return factors.reshape([-1 if other == axis else 1 for other in range(len(variable.shape))])
 
 
-def _even_times(tree: Tree, variable: Variable, time: int) -> Callable[[], Coordinate] | None:
+def _even_times(tree: Tree, variable: TreeVariable, time: int) -> Callable[[], Coordinate] | None:
     """Return a function that gives the times of a series that has a starting time and a rate, or else None."""
     start = tree.variable(variable.sibling("starting_time"))
     if not start or start.kind != REAL or math.prod(start.shape) != 1:

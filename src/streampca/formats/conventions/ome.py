@@ -7,8 +7,8 @@ from typing import Any
 
 from streampca.errors import DataError, StreamPCAError
 from streampca.formats.base import Array
-from streampca.formats.conventions.decoded import Decoded
-from streampca.formats.conventions.tree import Tree, Variable
+from streampca.formats.conventions.decoded import DecodedArray
+from streampca.formats.conventions.tree import Tree, TreeVariable
 
 _TRANSFORMS = "coordinateTransformations"
 _Level = tuple[Mapping[str, Any], Mapping[str, Any]]
@@ -31,7 +31,7 @@ def full_resolutions(tree: Tree, group: str) -> list[str]:
     return [path for path, (image, level) in _levels(tree, group).items() if level is image["datasets"][0]]
 
 
-def level_of(tree: Tree, variable: Variable) -> _Level | None:
+def level_of(tree: Tree, variable: TreeVariable) -> _Level | None:
     """Find `variable` in the pyramids of the groups above it. None if it is in none."""
     group = variable.path
     while group:
@@ -41,7 +41,7 @@ def level_of(tree: Tree, variable: Variable) -> _Level | None:
     return None
 
 
-def is_derived(tree: Tree, variable: Variable) -> bool:
+def is_derived(tree: Tree, variable: TreeVariable) -> bool:
     """Whether `variable` is a lower resolution of an image, or a segmentation of one."""
     found = level_of(tree, variable)
     return found is not None and (found[1] is not found[0]["datasets"][0] or "labels" in variable.path.split("/"))
@@ -66,12 +66,12 @@ def _scales(steps: list[Mapping[str, Any]]) -> list[list[float]]:
     return [step["scale"] for step in steps if "scale" in step] + nested
 
 
-def interpret(tree: Tree, variable: Variable, level: _Level) -> Array:
+def interpret(tree: Tree, variable: TreeVariable, level: _Level) -> Array:
     """Open a level of a pyramid with its axes, its time axis, and the spacing and unit of each axis."""
     image, dataset = level
     try:
         if (axes := _axes(image, dataset, len(variable.shape))) is None:
-            return Decoded(tree.raw(variable), axes=tuple(name for name, _ in tree.dimensions(variable)))
+            return DecodedArray(tree.raw(variable), axes=tuple(name for name, _ in tree.dimensions(variable)))
         names = tuple(str(axis["name"]) for axis, _ in zip(axes, variable.shape, strict=True))
         scales = _scales(dataset.get(_TRANSFORMS) or [])
         if "coordinateSystems" not in image:  # in version 0.6, the image's transforms lead to systems with other axes
@@ -89,4 +89,4 @@ def interpret(tree: Tree, variable: Variable, level: _Level) -> Array:
         "units": {name: str(axis["unit"]) for name, axis in zip(names, axes, strict=True) if axis.get("unit")},
     }
     time = next((index for index, axis in enumerate(axes) if axis.get("type") == "time"), None)
-    return Decoded(tree.raw(variable), axes=names, time=time, geometry=geometry)
+    return DecodedArray(tree.raw(variable), axes=names, time=time, geometry=geometry)

@@ -10,8 +10,8 @@ import numpy as np
 from streampca.errors import DataError, UsageError
 from streampca.formats.base import Array
 from streampca.formats.conventions import cf, instruments, matlab, minc, nwb, ome, virtual
-from streampca.formats.conventions.decoded import Decoded, ResizedArray, Scaling
-from streampca.formats.conventions.tree import REAL, Tree, Variable
+from streampca.formats.conventions.decoded import DecodedArray, ResizedArray, Scaling
+from streampca.formats.conventions.tree import REAL, Tree, TreeVariable
 
 _LISTED = 20
 _REMEDIES = {
@@ -24,7 +24,7 @@ def open_array(tree: Tree, path: str) -> Array:
     """Open the array at `path`, or the only plausible one in the group there."""
     variable = tree.variable(path)
     if variable is None and tree.group_attrs(path) is None:
-        nwb.check_not_external(tree, Variable(path, (), nwb.EXTERNAL, {}))  # such a series need not have `data`
+        nwb.check_not_external(tree, TreeVariable(path, (), nwb.EXTERNAL, {}))  # such a series need not have `data`
         known = ""
         with contextlib.suppress(UsageError):  # not every store can be listed
             known = f"; it has {_listing(tree, _candidates(tree, tree.base))}"
@@ -39,7 +39,7 @@ def list_arrays(tree: Tree, path: str) -> list[Array]:
     return [_listed(tree, variable) for variable in variables if variable.kind == REAL and variable.shape]
 
 
-def _listed(tree: Tree, variable: Variable) -> Array:
+def _listed(tree: Tree, variable: TreeVariable) -> Array:
     """Open an array for a listing: as stored if its convention refuses it, so that it does not hide the others."""
     try:
         return _interpret(tree, variable)
@@ -47,7 +47,7 @@ def _listed(tree: Tree, variable: Variable) -> Array:
         return tree.raw(variable)
 
 
-def _interpret(tree: Tree, variable: Variable) -> Array:
+def _interpret(tree: Tree, variable: TreeVariable) -> Array:
     """Open a variable with the values, axes and labels that its convention gives it. CF's is the default."""
     name = tree.describe(variable.path)
     nwb.check_not_external(tree, variable)
@@ -67,11 +67,11 @@ def _interpret(tree: Tree, variable: Variable) -> Array:
     if minc.is_image(variable):
         return minc.interpret(tree, variable, raw, scaling)
     if shape := instruments.imaris_shape(tree, variable):
-        return ResizedArray(Decoded(raw, scaling), shape)
+        return ResizedArray(DecodedArray(raw, scaling), shape)
     return cf.interpret(tree, variable, raw, scaling)
 
 
-def _scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling | None:
+def _scaling(tree: Tree, variable: TreeVariable, stored: np.dtype[Any]) -> Scaling | None:
     """Return what turns the stored values into those that are meant, by their own convention and their sources'."""
     name = tree.describe(variable.path)
     if nwb.is_data(tree, variable):
@@ -91,7 +91,7 @@ def _scaling(tree: Tree, variable: Variable, stored: np.dtype[Any]) -> Scaling |
     return virtual.scaling(name, stored, own, sources)
 
 
-def _only_plausible(tree: Tree, group: str) -> Variable:
+def _only_plausible(tree: Tree, group: str) -> TreeVariable:
     """Return the one array in `group` that can be the data, or raise an error that lists the candidates."""
     variables = _declared(tree, group) or _candidates(tree, group)
     if not variables:
@@ -107,7 +107,7 @@ def _only_plausible(tree: Tree, group: str) -> Variable:
     raise UsageError(f"{tree.describe(group)} holds several arrays: {listing}. Name one with --dataset")
 
 
-def _declared(tree: Tree, group: str) -> list[Variable]:
+def _declared(tree: Tree, group: str) -> list[TreeVariable]:
     """Return the arrays that the group itself says are its data, which need no listing to be found."""
     if "streampca" in (tree.group_attrs(group) or {}):
         paths = [posixpath.join(group, name) for name in ("scores", "data")]
@@ -118,7 +118,7 @@ def _declared(tree: Tree, group: str) -> list[Variable]:
     return [variable for path in paths if (variable := tree.variable(path))]
 
 
-def _candidates(tree: Tree, group: str) -> list[Variable]:
+def _candidates(tree: Tree, group: str) -> list[TreeVariable]:
     """Return the arrays below `group` that may be the data, narrowed by each test that leaves any."""
     variables = tree.variables(group)
     if series := nwb.series_among(tree, variables):  # a trace counts as much as a movie
@@ -126,7 +126,7 @@ def _candidates(tree: Tree, group: str) -> list[Variable]:
     if len(variables) <= 1:
         return variables
     variables = cf.without_auxiliaries(tree, variables) or variables
-    tests: list[Callable[[Variable], bool]] = [
+    tests: list[Callable[[TreeVariable], bool]] = [
         lambda variable: not ome.is_derived(tree, variable),
         # A matrix that we must refuse still competes, or a lesser one beside it would silently be taken.
         lambda variable: variable.kind in (REAL, *_REMEDIES),
@@ -138,7 +138,7 @@ def _candidates(tree: Tree, group: str) -> list[Variable]:
     return variables
 
 
-def _rank(variable: Variable) -> int:
+def _rank(variable: TreeVariable) -> int:
     """Count the axes that make a variable a matrix rather than a vector or a number."""
     if variable.kind == "sparse":
         return 2
@@ -146,7 +146,7 @@ def _rank(variable: Variable) -> int:
     return sum(size != 1 for size in variable.shape) if matlab.is_variable(variable) else len(variable.shape)
 
 
-def _listing(tree: Tree, variables: list[Variable]) -> str:
+def _listing(tree: Tree, variables: list[TreeVariable]) -> str:
     entries = []
     for variable in variables[:_LISTED]:
         shape = variable.shape[::-1] if matlab.is_variable(variable) else variable.shape

@@ -18,7 +18,7 @@ _KINDS = {"c": "complex", "S": "text", "U": "text", "T": "text", "V": "compound"
 
 
 @dataclass(frozen=True)
-class Variable:
+class TreeVariable:
     """An array of any type in a tree, described but not opened. Paths have no leading slash; the root's is empty."""
 
     path: str
@@ -68,35 +68,35 @@ class Tree(ABC):
         """Return the attributes of the group at `path`, or None if there is no group there."""
 
     @abstractmethod
-    def variable(self, path: str) -> Variable | None:
+    def variable(self, path: str) -> TreeVariable | None:
         """Return the array at `path`, or None if there is no array there."""
 
     @abstractmethod
-    def variables(self, group: str) -> list[Variable]:
+    def variables(self, group: str) -> list[TreeVariable]:
         """Return every array below a group, at any depth."""
 
     @abstractmethod
-    def dimensions(self, variable: Variable) -> list[tuple[str | None, str | None]]:
+    def dimensions(self, variable: TreeVariable) -> list[tuple[str | None, str | None]]:
         """Return, for each axis, its name and the path where its labels would be."""
 
     @abstractmethod
-    def raw(self, variable: Variable) -> Array:
+    def raw(self, variable: TreeVariable) -> Array:
         """Open the values as stored. The array's `read` always fills `out`, and casts to any type that `out` has."""
 
     @abstractmethod
-    def loader(self, variable: Variable) -> Callable[[], NDArray[Any]]:
+    def loader(self, variable: TreeVariable) -> Callable[[], NDArray[Any]]:
         """Return a picklable function that reads a small array whole, even after this tree is closed."""
 
-    def is_netcdf(self, variable: Variable) -> bool:
+    def is_netcdf(self, variable: TreeVariable) -> bool:
         """Whether netCDF wrote the variable, so that its type's default fill value means a missing value."""
         marks = (*variable.attrs, *(self.group_attrs("") or {}))
         return any(key.lower().startswith(_NETCDF_MARKS) for key in marks)
 
-    def full_shape(self, variable: Variable) -> Shape:
+    def full_shape(self, variable: TreeVariable) -> Shape:
         """Return the variable's shape, counting the records that only others along the same dimension have."""
         return variable.shape
 
-    def sources(self, variable: Variable) -> Iterator[tuple["Tree", Variable, np.dtype[Any], Placement]]:
+    def sources(self, variable: TreeVariable) -> Iterator[tuple["Tree", TreeVariable, np.dtype[Any], Placement]]:
         """Yield the tree, variable, stored type and placement of each source of a virtual dataset.
 
         Each tree is open only until the next is yielded.
@@ -117,10 +117,10 @@ def kind_of(dtype: np.dtype[Any]) -> str:
     return REAL if dtype.kind in "biuf" else _KINDS.get(dtype.kind, "object")
 
 
-def sparse_variable(path: str, attrs: Mapping[str, Any]) -> Variable | None:
+def sparse_variable(path: str, attrs: Mapping[str, Any]) -> TreeVariable | None:
     """Describe a group that stands for a sparse matrix, as MATLAB and AnnData write them. None for any other."""
     if "MATLAB_sparse" in attrs or text(attrs.get("encoding-type")) in ("csr_matrix", "csc_matrix"):
-        return Variable(path, (), "sparse", attrs)
+        return TreeVariable(path, (), "sparse", attrs)
     return None
 
 

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from streampca.boxes import Shape
 from streampca.errors import DataError, UsageError
 from streampca.formats import conventions
-from streampca.formats.base import Array
+from streampca.formats.base import Array, decoded_dtype
 from streampca.formats.conventions import matlab
 from streampca.formats.conventions.tree import (
     REAL,
     Placement,
     Tree,
-    Variable,
+    TreeVariable,
     as_path,
     as_text,
     kind_of,
@@ -29,7 +29,6 @@ from streampca.formats.hdf5.array import Hdf5Array
 from streampca.formats.hdf5.file import Hdf5File, OpenHdf5File, link_name, lookup
 from streampca.formats.hdf5.storage import filter_ids, load_plugins
 from streampca.formats.hdf5.virtual import open_sources
-from streampca.formats.numeric import decoded_dtype
 
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
@@ -104,19 +103,19 @@ class _Hdf5Tree(Tree):
     def group_attrs(self, path: str) -> Mapping[str, Any] | None:
         return self._attrs(path) if isinstance(self._node(path), h5py.Group) else None
 
-    def variable(self, path: str) -> Variable | None:
+    def variable(self, path: str) -> TreeVariable | None:
         node = self._node(path)
         if not isinstance(node, h5py.Dataset):
             return sparse_variable(path, self._attrs(path)) if isinstance(node, h5py.Group) else None
         attrs = self._attrs(path)
         if _is_bare_dimension(attrs):
             return None
-        return Variable(path, node.shape or (), matlab.disguised_kind(attrs) or _kind(node), attrs)
+        return TreeVariable(path, node.shape or (), matlab.disguised_kind(attrs) or _kind(node), attrs)
 
-    def variables(self, group: str) -> list[Variable]:
+    def variables(self, group: str) -> list[TreeVariable]:
         return list(self._walk(group, {self._node(group).id}))
 
-    def _walk(self, group: str, seen: set[Any]) -> Iterator[Variable]:
+    def _walk(self, group: str, seen: set[Any]) -> Iterator[TreeVariable]:
         """Yield each array below `group` once, whatever its names. h5py's `visit` would skip links to other files."""
         node = self._node(group)
         for name in node.id:
@@ -132,7 +131,7 @@ class _Hdf5Tree(Tree):
                 elif isinstance(child, h5py.Group):
                     yield from self._walk(path, seen)
 
-    def dimensions(self, variable: Variable) -> list[tuple[str | None, str | None]]:
+    def dimensions(self, variable: TreeVariable) -> list[tuple[str | None, str | None]]:
         if len(variable.shape) == 1 and text(variable.attrs.get("CLASS")) == "DIMENSION_SCALE":
             return [(variable.basename, variable.path)]
         if "DIMENSION_LIST" not in variable.attrs and "DIMENSION_LABELS" not in variable.attrs:
@@ -144,14 +143,14 @@ class _Hdf5Tree(Tree):
             found.append((name or posixpath.basename(path) or None, self._path_of_scale(variable, scale, path)))
         return found
 
-    def _path_of_scale(self, variable: Variable, scale: h5py.Dataset | None, path: str) -> str | None:
+    def _path_of_scale(self, variable: TreeVariable, scale: h5py.Dataset | None, path: str) -> str | None:
         """Return the path in this file to a dimension scale, whose own `path` may be in an externally linked file."""
         if not scale or not path or scale.id.fileno == self.handle.id.fileno:
             return path or None
         beside = variable.sibling(posixpath.basename(path))
         return beside if self._node(beside) == scale else None
 
-    def is_netcdf(self, variable: Variable) -> bool:
+    def is_netcdf(self, variable: TreeVariable) -> bool:
         node = self._node(variable.path)
         if node.id.fileno != self.handle.id.fileno:  # the root that counts is that of the file behind the link
             other = _Hdf5Tree(self.file, node.file)
@@ -162,22 +161,22 @@ class _Hdf5Tree(Tree):
         scales = _scales_of(node) if "DIMENSION_LIST" in variable.attrs else []
         return any(scale and _is_netcdf_dimension(scale) for scale in scales)
 
-    def full_shape(self, variable: Variable) -> Shape:
+    def full_shape(self, variable: TreeVariable) -> Shape:
         node = self._node(variable.path)
         return _netcdf_shape(node) if None in node.maxshape and self.is_netcdf(variable) else variable.shape
 
-    def sources(self, variable: Variable) -> Iterator[tuple[Tree, Variable, np.dtype[Any], Placement]]:
+    def sources(self, variable: TreeVariable) -> Iterator[tuple[Tree, TreeVariable, np.dtype[Any], Placement]]:
         name = self.describe(variable.path)
         for dataset, mapping, _ in open_sources(name, self._node(variable.path)):
             tree = _Hdf5Tree(OpenHdf5File(dataset.file), dataset.file)
             if (source := tree.variable(as_path(dataset.name))) and source.kind == REAL:
                 yield tree, source, decoded_dtype(dataset.dtype, name), mapping.placement(variable.shape, source.shape)
 
-    def raw(self, variable: Variable) -> Array:
+    def raw(self, variable: TreeVariable) -> Array:
         path = variable.path
         return Hdf5Array(self.file, path, self.handle, self._node(path), self.describe(path))
 
-    def loader(self, variable: Variable) -> Callable[[], NDArray[Any]]:
+    def loader(self, variable: TreeVariable) -> Callable[[], NDArray[Any]]:
         return functools.partial(_load, self.file, variable.path)
 
 

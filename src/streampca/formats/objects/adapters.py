@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from streampca.boxes import Box, Grid, Shape, grow, within
 from streampca.errors import DataError, UsageError
 from streampca.formats import catalog
-from streampca.formats.base import Array, Header
+from streampca.formats.base import Array, Header, decoded_dtype
 from streampca.formats.chunked.stored_chunks import StoredChunks
 from streampca.formats.files import explained_in_library
 from streampca.formats.geometry import Geometry
-from streampca.formats.numeric import decoded_dtype
 from streampca.model import Coordinate
 
 _PIECE_BYTES = 4 << 20

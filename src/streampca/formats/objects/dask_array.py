@@ -16,11 +16,10 @@ from streampca import costs
 from streampca.boxes import Box, overlap, shape_of, within
 from streampca.errors import DataError
 from streampca.formats import catalog
-from streampca.formats.base import Array, Header
+from streampca.formats.base import Array, Header, decoded_dtype
 from streampca.formats.chunked.stored_chunks import StoredChunks
-from streampca.formats.conventions.decoded import Decoded
+from streampca.formats.conventions.decoded import DecodedArray
 from streampca.formats.files import explained_in_library
-from streampca.formats.numeric import decoded_dtype
 from streampca.formats.objects.adapters import array_behind, chunks_behind
 from streampca.formats.tables import dataframe
 
@@ -127,7 +126,9 @@ def wrap(data: Any) -> Array:
     blocks = DaskArray(data)
     # Dask knows nothing of what the file says about its values and axes.
     ours = array_behind(blocks.header, source_of(data))
-    return blocks if ours is None or (type(ours) is Decoded and not (ours.scaling or any(ours.header.axes))) else ours
+    return (
+        blocks if ours is None or (type(ours) is DecodedArray and not (ours.scaling or any(ours.header.axes))) else ours
+    )
 
 
 def _wrap_table(table: Any) -> Array:

@@ -14,7 +14,7 @@ from streampca import costs
 from streampca.errors import DataError
 from streampca.formats import conventions
 from streampca.formats.base import Array
-from streampca.formats.conventions.tree import Tree, Variable, kind_of
+from streampca.formats.conventions.tree import Tree, TreeVariable, kind_of
 from streampca.formats.hdf5 import reader
 from streampca.formats.objects import numpy_array
 from streampca.formats.objects.adapters import LazyArray
@@ -69,25 +69,27 @@ class _NetcdfTree(Tree):
         node = self._node(path)
         return _attributes(node) if hasattr(type(node), "variables") else None
 
-    def variable(self, path: str) -> Variable | None:
+    def variable(self, path: str) -> TreeVariable | None:
         if (node := self._node(path)) is None or hasattr(type(node), "variables"):
             return None
         is_ragged = node.dtype is not str and type(node.datatype).__name__ == "VLType"
-        return Variable(path, node.shape, "ragged" if is_ragged else kind_of(np.dtype(node.dtype)), _attributes(node))
+        return TreeVariable(
+            path, node.shape, "ragged" if is_ragged else kind_of(np.dtype(node.dtype)), _attributes(node)
+        )
 
-    def variables(self, group: str) -> list[Variable]:
+    def variables(self, group: str) -> list[TreeVariable]:
         node = self._node(group)
         own = [variable for name in node.variables if (variable := self.variable(posixpath.join(group, name)))]
         return own + [variable for name in node.groups for variable in self.variables(posixpath.join(group, name))]
 
-    def dimensions(self, variable: Variable) -> list[tuple[str | None, str | None]]:
+    def dimensions(self, variable: TreeVariable) -> list[tuple[str | None, str | None]]:
         dimensions = self._node(variable.path).get_dims()
         return [(each.name, posixpath.join(each.group().path, each.name).strip("/")) for each in dimensions]
 
-    def is_netcdf(self, variable: Variable) -> bool:
+    def is_netcdf(self, variable: TreeVariable) -> bool:
         return True
 
-    def raw(self, variable: Variable) -> Array:
+    def raw(self, variable: TreeVariable) -> Array:
         node = self._node(variable.path)
         chunking = node.chunking()
         steps = chunking if isinstance(chunking, list) else [1] * node.ndim
@@ -97,7 +99,7 @@ class _NetcdfTree(Tree):
             _UndecodedVariable(node), name, node.dtype, chunks, tuple(range(node.ndim)), cost=costs.READ_BY_LIBRARY
         )
 
-    def loader(self, variable: Variable) -> Callable[[], NDArray[Any]]:
+    def loader(self, variable: TreeVariable) -> Callable[[], NDArray[Any]]:
         return functools.partial(np.asarray, _UndecodedVariable(self._node(variable.path))[...])
 
 

@@ -18,7 +18,7 @@ from streampca import costs
 from streampca.boxes import Box
 from streampca.errors import DataError
 from streampca.formats import catalog
-from streampca.formats.base import Array, reaches_end
+from streampca.formats.base import Array, decoded_dtype, reaches_end
 from streampca.formats.binary.compressed import finish
 from streampca.formats.binary.contiguous import even_steps
 from streampca.formats.conventions import minc
@@ -26,7 +26,6 @@ from streampca.formats.files import explained
 from streampca.formats.geometry import WORLD_AXES, Geometry, placed, spaced
 from streampca.formats.imaging import cifti, mgh, nifti
 from streampca.formats.imaging.volumes import in_scanner, volume_fields
-from streampca.formats.numeric import decoded_dtype
 from streampca.formats.objects import numpy_array
 from streampca.formats.objects.adapters import AnnotatedArray, LazyArray
 

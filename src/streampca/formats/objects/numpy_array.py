@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from streampca import costs
 from streampca.boxes import Box, Shape
 from streampca.errors import DataError, StreamPCAError
-from streampca.formats.base import Array, Header
-from streampca.formats.numeric import decoded_dtype
+from streampca.formats.base import Array, Header, decoded_dtype
 from streampca.system.memory import release_pages
 
 _HUGE_PAGE = 2 << 20  # touching one byte of a map may bring in this much around it
@@ -31,7 +30,7 @@ _REMEDIES: dict[Any, str] = {
 }
 
 
-class InMemory(Array):
+class NumpyArray(Array):
     """A NumPy array in memory. Reading gives views, unless its type must first be converted."""
 
     def __init__(self, values: NDArray[Any], name: str = "the array") -> None:
@@ -70,11 +69,11 @@ class MemmapArray(Array):
         self._values, self._mapping = values, mapping
         self._start = byte_bounds(np.frombuffer(mapping, np.uint8))[0]
         self.header = replace(
-            InMemory(values, name).header, read_cost=costs.READ, read_memory=_WINDOW_BYTES + 2 * _HUGE_PAGE
+            NumpyArray(values, name).header, read_cost=costs.READ, read_memory=_WINDOW_BYTES + 2 * _HUGE_PAGE
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return InMemory, (self._values, self.header.name)
+        return NumpyArray, (self._values, self.header.name)
 
     def read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
         if out.size:
@@ -103,7 +102,7 @@ def wrap(values: NDArray[Any], name: str = "the array") -> Array:
     # Dropping the pages of a copy-on-write map would undo the user's changes.
     if isinstance(owner, np.memmap) and isinstance(owner.base, mmap.mmap) and owner.mode != "c":
         return MemmapArray(np.asarray(values), owner.base, name)
-    return InMemory(np.asarray(values), name)
+    return NumpyArray(np.asarray(values), name)
 
 
 @functools.lru_cache(maxsize=64)  # batches of one shape come by the thousand

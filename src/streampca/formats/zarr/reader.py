@@ -16,7 +16,7 @@ from streampca.errors import DataError, InputNotFoundError, StreamPCAError, Usag
 from streampca.formats import conventions
 from streampca.formats.base import Array, allocate
 from streampca.formats.chunked.chunks import damaged
-from streampca.formats.conventions.tree import REAL, Tree, Variable, sparse_variable
+from streampca.formats.conventions.tree import REAL, Tree, TreeVariable, sparse_variable
 from streampca.formats.urls import is_url, public
 from streampca.formats.zarr import nczarr
 from streampca.formats.zarr.array import LibraryArray, ZarrArray
@@ -125,20 +125,20 @@ class _ZarrTree(Tree):
             return None if node.is_array else node.attrs
         return {} if path == self.base or self.store.folders(path) else None  # some writers leave groups implicit
 
-    def variable(self, path: str) -> Variable | None:
+    def variable(self, path: str) -> TreeVariable | None:
         if (node := self.node(path)) is None:
             return None
         with self._parsing(node):
             if not node.is_array:
                 return sparse_variable(path, node.attrs)
-            return Variable(path, node.shape, node.kind, node.cf_attrs())
+            return TreeVariable(path, node.shape, node.kind, node.cf_attrs())
 
-    def variables(self, group: str) -> list[Variable]:
+    def variables(self, group: str) -> list[TreeVariable]:
         """List the arrays below `group`. Only its own links count: others would list their targets twice."""
         linked = "data" in self._links(group) and self.variable(posixpath.join(group, "data"))
         return [linked, *self._walk(group)] if linked else self._walk(group)
 
-    def _walk(self, group: str, depth: int = 0) -> list[Variable]:
+    def _walk(self, group: str, depth: int = 0) -> list[TreeVariable]:
         """List the arrays below `group`. `depth` counts the folders in a row that had no metadata."""
         names = self.store.folders(group)
         if names is None:
@@ -155,7 +155,7 @@ class _ZarrTree(Tree):
                 found += self._walk(path, depth + 1)
         return found
 
-    def _consolidated(self, group: str) -> list[Variable]:
+    def _consolidated(self, group: str) -> list[TreeVariable]:
         """List the arrays below `group` from the nearest consolidated metadata, where the store cannot be listed."""
         for top in _upwards(group):
             if node := self.node(top):
@@ -169,7 +169,7 @@ class _ZarrTree(Tree):
             f"{self.describe(group)} cannot be listed, and has no consolidated metadata. Name an array with --dataset"
         )
 
-    def dimensions(self, variable: Variable) -> list[tuple[str | None, str | None]]:
+    def dimensions(self, variable: TreeVariable) -> list[tuple[str | None, str | None]]:
         node = self._array(variable)
         if references := nczarr.dimension_references(node.document, node.attrs, len(variable.shape)):
             root = next((top for top in _upwards(variable.group) if self._is_netcdf_root(top)), "")
@@ -177,14 +177,14 @@ class _ZarrTree(Tree):
         names = node.dimension_names
         return [(name, variable.sibling(name) if name and variable.path and _is_key(name) else None) for name in names]
 
-    def is_netcdf(self, variable: Variable) -> bool:
+    def is_netcdf(self, variable: TreeVariable) -> bool:
         node = self._array(variable)
         return nczarr.wrote(node.document, node.attrs) or super().is_netcdf(variable)
 
     def _is_netcdf_root(self, group: str) -> bool:
         return (node := self.node(group)) is not None and nczarr.is_root(node.document, node.attrs)
 
-    def raw(self, variable: Variable) -> Array:
+    def raw(self, variable: TreeVariable) -> Array:
         node = self._array(variable)
         with self._parsing(node):
             array = ZarrArray(self.store, node, self.describe(variable.path), self.dataset_name(variable.path) or None)
@@ -195,12 +195,12 @@ class _ZarrTree(Tree):
             )
         return array
 
-    def loader(self, variable: Variable) -> Callable[[], NDArray[Any]]:
+    def loader(self, variable: TreeVariable) -> Callable[[], NDArray[Any]]:
         if variable.kind == REAL and variable.shape:
             return functools.partial(_load_numbers, self.raw(variable))
         return LibraryArray(self.store, self._array(variable), self.describe(variable.path)).read_all
 
-    def _array(self, variable: Variable) -> Node:
+    def _array(self, variable: TreeVariable) -> Node:
         node = self.node(variable.path)
         assert node
         return node

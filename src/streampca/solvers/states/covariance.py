@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from streampca.budget import Budget
 from streampca.model import Settings, Solution, State, most_components
-from streampca.numerics.arrays import Arrays, named, under
+from streampca.numerics.arrays import Arrays, Floats, named, order_of, under
 from streampca.numerics.eigen import Symmetric
 from streampca.numerics.moments import Moments, exceeds_float64
 from streampca.numerics.products import Precision, Products, Shifted
-from streampca.numerics.workspace import Floats, Workspace, order_of
+from streampca.numerics.workspace import Workspace
 from streampca.solvers import spectrum
 
 _MOST_CORRECTIONS = 64

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from streampca.budget import Budget
 from streampca.errors import AccuracyError
 from streampca.model import RULES, Settings, Solution, State, most_components
-from streampca.numerics.arrays import Arrays, named, under
+from streampca.numerics.arrays import Arrays, Floats, named, under
 from streampca.numerics.basis import mix_in_place, orthonormalize
 from streampca.numerics.lanczos import Eigen
 from streampca.numerics.moments import Moments, check_finite, inverse_deviations
 from streampca.numerics.rank import NULL, for_fraction
-from streampca.numerics.workspace import Floats, Workspace
+from streampca.numerics.workspace import Workspace
 from streampca.solvers import spectrum
 from streampca.system.blas import threads_for
 

@@ -5,9 +5,9 @@ from typing import Self
 
 from streampca.budget import Budget
 from streampca.model import Settings, Solution, State
-from streampca.numerics.arrays import Arrays
+from streampca.numerics.arrays import Arrays, Floats
 from streampca.numerics.moments import Moments
-from streampca.numerics.workspace import Floats, Workspace
+from streampca.numerics.workspace import Workspace
 from streampca.solvers.spectrum import NeedsDataError
 
 

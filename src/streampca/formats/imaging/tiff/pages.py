@@ -24,7 +24,7 @@ from streampca.formats.files import explained, joint_stamp, opened, stamp_of
 from streampca.formats.geometry import Geometry
 from streampca.formats.imaging.tiff.calibration import find_calibration, has_colour_indices, no_data_of
 from streampca.formats.imaging.tiff.series import NEVER_WRITTEN, PAGES, UNNAMED, PageSeries, open_tiff
-from streampca.formats.stacks import Paged
+from streampca.formats.stacks import PagedArray
 from streampca.system.files import read_at, read_into
 
 Targets = Iterable[tuple[int, NDArray[Any]]]
@@ -36,7 +36,7 @@ ABSENT = -1
 """The file number of a page that is in no file."""
 
 
-class ArrangedPages(FileArray, Paged):
+class ArrangedPages(FileArray, PagedArray):
     """An array whose leading axes count pages, and whose other axes are those within a page."""
 
     def arrange(self, page_shape: Shape, page_axes: str, plane_axes: str) -> dict[str, Any]:

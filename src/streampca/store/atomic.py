@@ -49,7 +49,7 @@ def staged(path: AnyPath) -> Iterator[Path]:
     target = resolve(path)
     with locked(path):
         with explained("write", path):
-            tidy(target)
+            clean_up_leftovers(target)
         new, old = _fresh_names(target)
         try:
             yield new
@@ -57,7 +57,7 @@ def staged(path: AnyPath) -> Iterator[Path]:
                 _install(new, target, old)
         finally:
             with suppress(OSError):
-                tidy(target)
+                clean_up_leftovers(target)
 
 
 def find_current(target: Path) -> Path | None:
@@ -73,15 +73,15 @@ def find_current(target: Path) -> Path | None:
     return None
 
 
-def recovered(target: Path) -> Path | None:
+def find_and_recover(target: Path) -> Path | None:
     """Return `find_current(target)`, after trying to put back what a killed writer left aside, for other tools."""
     if find_current(target) not in (None, target):
         with suppress(OSError), locked(target):
-            tidy(target)
+            clean_up_leftovers(target)
     return find_current(target)
 
 
-def tidy(target: Path) -> None:
+def clean_up_leftovers(target: Path) -> None:
     """Undo a replacement that stopped halfway, and remove what writers left. The caller holds the lock."""
     if leftovers := _leftovers(target):
         if (place := find_current(target)) not in (None, target):
@@ -94,10 +94,10 @@ def remove(path: AnyPath) -> None:
     """Remove a folder so that no part of it is ever seen alone."""
     target = resolve(path)
     with locked(path), explained("remove", path):
-        tidy(target)
+        clean_up_leftovers(target)
         if target.exists():
             os.rename(target, _fresh_names(target)[0])
-            tidy(target)
+            clean_up_leftovers(target)
 
 
 def _install(new: Path, target: Path, old: Path) -> None:

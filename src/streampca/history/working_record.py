@@ -22,7 +22,7 @@ from streampca.history.record import (
 )
 from streampca.history.watch import Watch
 from streampca.model import FittedModel, InputRecord, Picks
-from streampca.model.input_record import HASH_VERSION
+from streampca.model.inputs import HASH_VERSION
 
 _SAMPLED_ENTRIES = 8
 """At most about this many entries of a growing file are sampled, so that a long watch does not slow down."""
@@ -40,7 +40,7 @@ def _place(entry: InputRecord) -> object:
     return entry.frames or entry.location, entry.dataset
 
 
-class Ledger:
+class WorkingRecord:
     """A changeable copy of a model's record, with which an update compares its inputs.
 
     An entry is known by its number in `inputs`. A chain lists the numbers of the entries that came from one array, in
@@ -108,7 +108,7 @@ class Ledger:
     def _lost_index(self) -> EntryIndex[list[int]]:
         return self._indexed([chain for chain in self._chains if not self._lost.isdisjoint(chain)])
 
-    def noted_in(self, fitted: FittedModel) -> FittedModel:
+    def applied_to(self, fitted: FittedModel) -> FittedModel:
         """Return the model with this record in place of its own, or the same object if nothing has changed."""
         if self.inputs == list(fitted.inputs) and self.copies == fitted.copies:
             return fitted
