@@ -46,5 +46,5 @@ def test_each_attribute_is_described():
     properties = [each for each in members(streampca.PCA) if isinstance(each, property)]
     assert all(each.__doc__ for each in properties)
     results = [each.fget.__name__ for each in properties if each.fget.__name__.endswith("_")]
-    assert [each for each in results if each not in streampca.PCA.__doc__] == ["model_"]
+    assert [each for each in results if each not in streampca.PCA.__doc__] == []
     assert all(field in Update.__doc__ for field in Update.__annotations__)

@@ -10,7 +10,6 @@ import pytest
 
 import streampca
 from streampca.cli.commands import as_text
-from streampca.pca import fitted_of
 
 MOVIE = np.random.default_rng(0).integers(0, 1000, (30, 4, 5), "i2")
 
@@ -117,7 +116,7 @@ def test_a_model_of_format_1_says_that_it_holds_a_sample_until_it_is_saved_again
     shutil.unpack_archive(Path(__file__).parent / "fixtures" / "format-1" / f"{name}.zip", "unpacked")
     min(Path("unpacked").rglob("zarr.json"), key=lambda file: len(file.parts)).parent.rename("old.zarr")
     facts, pca = info("old.zarr"), streampca.load("old.zarr")
-    rows = sum(len(rows) for rows, _ in fitted_of(pca).held)
+    rows = sum(len(rows) for rows, _ in pca.fitted_model.held)
     assert facts.get("held_samples", 0) == rows and bool(rows) == (name == "held") == ("batches" in facts["privacy"])
     assert "first row" in facts["privacy"] and ("latest rows" in facts["privacy"]) == (name == "sketch")
     pca.save("old.zarr")

@@ -16,7 +16,6 @@ from streampca.errors import BudgetError, DataError, OutputExistsError, StoreErr
 from streampca.figures import layout
 from streampca.figures.contents import report_contents, report_style
 from streampca.figures.fields import open_scores
-from streampca.pca import fitted_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
@@ -104,7 +103,7 @@ def test_every_shape_is_drawn_whole_and_labelled(case, tmp_path):
     pca = streampca.PCA(count).fit(source)
     pca.transform(source, out=tmp_path / "scores.zarr")
     with report_style():
-        contents = report_contents(pca, open_scores(tmp_path / "scores.zarr", fitted_of(pca)), "title", 2)
+        contents = report_contents(pca, open_scores(tmp_path / "scores.zarr", pca.fitted_model), "title", 2)
         panels = [*contents.overview, contents.polar, contents.density, contents.components[0], contents.scores[0]]
         for panel in filter(None, panels):
             figure = layout.panel_figure(panel)

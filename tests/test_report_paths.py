@@ -14,7 +14,6 @@ from streampca.figures import layout
 from streampca.figures.contents import input_lines, report_contents, report_style
 from streampca.figures.fields import open_scores
 from streampca.figures.paths import ShownPaths
-from streampca.pca import fitted_of
 
 MOVIE = np.random.default_rng(0).normal(size=(12, 5, 6))
 
@@ -50,7 +49,7 @@ def test_paths_are_relative_to_the_common_folder(home, is_absolute):
 def test_a_sheet_shows_no_more_in_its_notes_or_its_labels(home):
     inputs = [home / "study" / folder / "run.npz" for folder in ("a", "<b>")]
     pca = streampca.fit(inputs, "m.zarr", scores="s.zarr", time=0, features="time", select=":,0", n_components=2)
-    scores = open_scores(home / "work/s.zarr", fitted_of(pca))
+    scores = open_scores(home / "work/s.zarr", pca.fitted_model)
     assert list(scores.dimensions[0].labels) == ["a/run.npz:x", "<b>/run.npz:x"]
     with report_style():
         texts = [
@@ -70,9 +69,9 @@ def test_a_stack_shows_its_first_and_last_file(home):
 def test_inputs_that_have_moved_or_are_not_the_models_are_shortened_too(home):
     pca = streampca.fit(home / "study/*/run.npz", "m.zarr", time=0, n_components=2)
     os.rename(home / "study", home / "moved")
-    fitted = fitted_of(streampca.update("m.zarr", home / "moved/*/run.npz").pca)
+    fitted = streampca.update("m.zarr", home / "moved/*/run.npz").pca.fitted_model
     paths = ShownPaths(fitted.inputs)
-    assert "Roe" in (note := fitted_of(pca).notes[-1])
+    assert "Roe" in (note := pca.fitted_model.notes[-1])
     assert paths.note(note) == "run.npz:x and run.npz:x hold the same values, and both were counted"
     assert paths.labels([f"{home}/new/1/a.h5", f"{home}/new/2/a.h5"]) == ["1/a.h5", "2/a.h5"]
 
@@ -86,6 +85,6 @@ def test_inputs_that_have_moved_or_are_not_the_models_are_shortened_too(home):
     ],
 )
 def test_the_common_folder(locations, shown):
-    record = fitted_of(streampca.PCA(2).fit(MOVIE[:, 0])).inputs[0]
+    record = streampca.PCA(2).fit(MOVIE[:, 0]).fitted_model.inputs[0]
     records = [replace(record, location=location) for location in locations]
     assert list(map(ShownPaths(records).input, records)) == shown

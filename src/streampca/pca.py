@@ -184,8 +184,8 @@ class PCA:
         fresh = self._sibling(None).partial_fit(source, sample_weight=sample_weight)
         if fresh._fitted is None:
             raise DataError("the iterator gave no samples: it can be read only once, so make a new one")
-        check_fitted(fresh.model_)
-        return self._afresh(fresh.model_)
+        check_fitted(fresh.fitted_model)
+        return self._afresh(fresh.fitted_model)
 
     def _afresh(self, fitted: FittedModel) -> Self:
         self._fitted, self._buffer, self._tokens = fitted, None, {}  # this is no longer the model that those paths hold
@@ -231,7 +231,7 @@ class PCA:
                 source, self.settings, engine, weights=sample_weight, scores="memory" if out is None else "file"
             )
             self._afresh(fit(source, plan, engine))
-            return transform(self.model_, source, engine, self._output(out, overwrite))
+            return transform(self.fitted_model, source, engine, self._output(out, overwrite))
 
     def partial_fit(self, data: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Add data to the model, from one row up. The result is that of one fit of all the data so far.
@@ -351,7 +351,7 @@ class PCA:
         >>> np.load("scores.npy").shape
         (100, 2)
         """
-        fitted = self.model_
+        fitted = self.fitted_model
         with self.resources.engine() as engine:
             return transform(fitted, source_for(data, fitted), engine, self._output(out, overwrite))
 
@@ -378,7 +378,7 @@ class PCA:
         >>> streampca.PCA(1).fit([[0, 0], [3, 4], [6, 8]]).inverse_transform([[10.0]])
         array([[ 9., 12.]])
         """
-        fitted = self.model_
+        fitted = self.fitted_model
         with self.resources.engine() as engine:
             return inverse_transform(fitted, scores, engine, self._output(out, overwrite))
 
@@ -428,13 +428,13 @@ class PCA:
         """
         from streampca.core.storage import save_model
 
-        fitted = self.model_
+        fitted = self.fitted_model
         stored = save_model(fitted, path, overwrite=overwrite, replaces=self._tokens.get(str(resolve(path))))
         self._tokens[stored.place] = stored.token
 
     @classmethod
     def from_model(cls, model: "FittedModel | StoredModel", **resources: Any) -> Self:
-        """For streampca's own use: a `PCA` of a `model_`, given `memory`, `threads`, `client` and `progress`."""
+        """For streampca's own use: a `PCA` of a `fitted_model`, given `memory`, `threads`, `client` and `progress`."""
         fitted = model if isinstance(model, FittedModel) else model.fitted
         pca = cls(**vars(fitted.settings), **resources)._afresh(fitted)
         if not isinstance(model, FittedModel):
@@ -442,7 +442,7 @@ class PCA:
         return pca
 
     @property
-    def model_(self) -> FittedModel:
+    def fitted_model(self) -> FittedModel:
         """For streampca's own use: all that the model knows, solved. Its fields may change in any release."""
         fitted, settings = self._unsolved(), self.settings
         if fitted.solution is None or settings != fitted.settings:
@@ -482,17 +482,17 @@ class PCA:
     def _summed(self) -> FittedModel:
         """The model with its moments, solved only if those need it."""
         fitted = self._unsolved()
-        return self.model_ if fitted.state is None else fitted
+        return self.fitted_model if fitted.state is None else fitted
 
     @property
     def components_(self) -> Floats:
         """The principal axes, (k, d). In each, the first entry within 0.1% of the largest in size is positive."""
-        return self.model_.results.components
+        return self.fitted_model.results.components
 
     @property
     def shaped_components_(self) -> Floats:
         """The principal axes in the features' own shape, (k, *feature_shape), NaN where masked."""
-        features, components = self.model_.features, self.components_
+        features, components = self.fitted_model.features, self.components_
         if features.mask is not None:
             size = 8 * len(components) * features.size
             Budget.of(self.memory).check("laying out the components with their mask", size, ", or use components_")
@@ -501,27 +501,27 @@ class PCA:
     @property
     def explained_variance_(self) -> Floats:
         """The variance of the data along each component, (k,)."""
-        return self.model_.variances
+        return self.fitted_model.variances
 
     @property
     def explained_variance_ratio_(self) -> Floats:
         """Each component's share of the total variance, (k,)."""
-        return self.model_.ratios
+        return self.fitted_model.ratios
 
     @property
     def explained_variance_error_(self) -> Floats:
         """How far each variance may be off, (k,): a true bound for "sketch", and otherwise a cautious estimate."""
-        return self.model_.variance_errors
+        return self.fitted_model.variance_errors
 
     @property
     def singular_values_(self) -> Floats:
         """The singular values of the centred data, (k,)."""
-        return np.sqrt(self.model_.results.values)
+        return np.sqrt(self.fitted_model.results.values)
 
     @property
     def noise_variance_(self) -> float:
         """The mean variance of the components that were not kept."""
-        fitted = self.model_
+        fitted = self.fitted_model
         moments, values = fitted.moments, fitted.results.values
         left = max(0.0, fitted.total - float(values.sum())) / fitted.settings.divisor(moments.weight)
         return left / others if (others := most_components(moments) - len(values)) > 0 else 0.0
@@ -545,7 +545,7 @@ class PCA:
     @property
     def n_components_(self) -> int:
         """The number of components that were kept, k."""
-        return len(self.model_.results.values)
+        return len(self.fitted_model.results.values)
 
     @property
     def n_samples_seen_(self) -> int | float:
@@ -603,7 +603,7 @@ class PCA:
         return [("component", "variance", "share", "cumulative"), *rows]
 
     def _headline(self) -> str:
-        fitted = self.model_
+        fitted = self.fitted_model
         size = f"{counted(fitted.sample_count, 'sample')} × {counted(fitted.features.count, 'feature')}"
         bound = f"; each variance is at most {fitted.variance_errors.max():.3g} too low"
         bound *= not solvers.find(fitted.solver).is_exact
@@ -624,7 +624,7 @@ class PCA:
         component  variance    share  cumulative
                 1        25  100.00%     100.00%
         """
-        notes = [f"note: {note}" for note in self.model_.notes]
+        notes = [f"note: {note}" for note in self.fitted_model.notes]
         return "\n".join([self._headline(), text_table(self._table(), right=True), *notes])
 
     def __repr__(self) -> str:
@@ -636,7 +636,7 @@ class PCA:
     def _repr_html_(self) -> str:
         if self._fitted is None:
             return html_table([(repr(self),), ("not fitted yet",)])
-        notes = [(f"note: {note}",) for note in self.model_.notes]
+        notes = [(f"note: {note}",) for note in self.fitted_model.notes]
         return html_table([(repr(self),), (self._headline(),), *notes]) + html_table(self._table())
 
     def __getstate__(self) -> dict[str, Any]:
@@ -677,12 +677,3 @@ def load(
     from streampca.core.storage import load_model
 
     return PCA.from_model(load_model(path, memory), memory=memory, threads=threads, client=client, progress=progress)
-
-
-def fitted_of(pca: PCA) -> FittedModel:
-    return pca.model_
-
-
-def adopt(pca: PCA, fitted: FittedModel) -> PCA:
-    pca._fitted = fitted
-    return pca

@@ -24,7 +24,7 @@ from streampca.errors import UsageError
 from streampca.figures import panels
 from streampca.figures.fields import open_scores
 from streampca.model import is_whole
-from streampca.pca import PCA, fitted_of
+from streampca.pca import PCA
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -175,7 +175,7 @@ def score(pca: PCA, scores: Any, number: int = 1, *, ax: "Axes | None" = None) -
     'Score 2'
     """
     index = _index(pca, number)
-    return _draw(panels.scores(open_scores(scores, fitted_of(pca)), range(index, index + 1)).panels[0], ax)
+    return _draw(panels.scores(open_scores(scores, pca.fitted_model), range(index, index + 1)).panels[0], ax)
 
 
 def density(pca: PCA, scores: Any, x: int = 1, y: int | None = 2, *, ax: "Axes | None" = None) -> "Axes":
@@ -210,7 +210,7 @@ def density(pca: PCA, scores: Any, x: int = 1, y: int | None = 2, *, ax: "Axes |
     'Scores of 200 samples'
     """
     indices = [_index(pca, number) for number in ((x,) if y is None else (x, y))]
-    return _draw(panels.density(pca, open_scores(scores, fitted_of(pca)), indices), ax)
+    return _draw(panels.density(pca, open_scores(scores, pca.fitted_model), indices), ax)
 
 
 def polar_map(pca: PCA, scores: Any = None, *, ax: "Axes | None" = None) -> "Axes":
@@ -253,7 +253,7 @@ def polar_map(pca: PCA, scores: Any = None, *, ax: "Axes | None" = None) -> "Axe
     'Polar map of score 1 and score 2'
     """
     both = range(_index(pca, 2) + 1)
-    of_scores = None if scores is None else panels.scores(open_scores(scores, fitted_of(pca)), both)
+    of_scores = None if scores is None else panels.scores(open_scores(scores, pca.fitted_model), both)
     panel = panels.polar(pca, panels.components(pca, both), of_scores)
     if panel is None:
         raise UsageError(

@@ -136,7 +136,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     def score_samples(self, X: Any) -> Floats:
         """The log-likelihood of each row of an array under probabilistic PCA; -inf where that has no density."""
         check_is_fitted(self)
-        fitted, components, noise = self.pca_.model_, self.pca_.components_, self.pca_.noise_variance_
+        fitted, components, noise = self.pca_.fitted_model, self.pca_.components_, self.pca_.noise_variance_
         if (
             _is_streamed(X)
             or fitted.reading.per_run
@@ -168,7 +168,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return X
 
     def _adopt(self, model: pca.PCA) -> Self:
-        _fix_null_components(model.model_)
+        _fix_null_components(model.fitted_model)
         self.__dict__.update({name: getattr(model, name) for name in _RESULTS})
         self.pca_, self.n_samples_, self._n_features_out = model, model.n_samples_seen_, model.n_components_
         return self

@@ -21,7 +21,6 @@ import streampca
 from streampca import PCA
 from streampca.execution.engine import tuned
 from streampca.numerics.products import Products
-from streampca.pca import fitted_of
 from streampca.solvers.base import WORTH_ROUNDING
 
 MULTIPLICATIONS = 1.05 * WORTH_ROUNDING
@@ -258,7 +257,7 @@ def run(seed):
     if pca.solver_ == "krylov":
         kept = pca.explained_variance_error_[0] > 1e-7 * pca.explained_variance_[0]
     else:
-        kept = rounded and (pca.passes_ == 2 if pca.solver_ == "gram" else fitted_of(pca).state.products.rounding)
+        kept = rounded and (pca.passes_ == 2 if pca.solver_ == "gram" else pca.fitted_model.state.products.rounding)
     precision = "float32 kept" if kept else "float32, then float64" if rounded else "float64 or exact"
     return replace(outcome, precision=precision, misses=misses(pca, case))
 

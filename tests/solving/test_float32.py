@@ -10,7 +10,6 @@ from streampca import PCA
 from streampca.numerics.block_product import Probe
 from streampca.numerics.products import Precision, Products, Shifted
 from streampca.numerics.workspace import Workspace
-from streampca.pca import fitted_of
 
 
 @pytest.fixture
@@ -106,7 +105,7 @@ def test_a_late_column_beyond_the_range_of_float32_keeps_its_variance(always_rou
 def test_ordinary_data_takes_one_pass_in_float32_whatever_its_units(standardize):
     values = with_spectrum("1/i", 100_000, 64) * (np.logspace(-6, 6, 64) if standardize else 1e9)
     pca = PCA(8, standardize=standardize).fit(values := values.astype(np.float32))
-    assert fitted_of(pca).state.products.rounding and pca.passes_ == 1
+    assert pca.fitted_model.state.products.rounding and pca.passes_ == 1
     assert_exact_and_covered(pca, values)
 
 

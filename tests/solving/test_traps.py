@@ -8,7 +8,6 @@ from spectra import with_spectrum
 
 import streampca
 from streampca import PCA
-from streampca.pca import fitted_of
 from streampca.solvers import SOLVERS
 
 solvers = pytest.mark.parametrize("solver", ["auto", *SOLVERS])
@@ -123,9 +122,9 @@ def test_an_empty_column_is_masked_and_a_stray_nan_is_located():
 def test_float32_is_used_where_it_holds_and_its_error_is_covered():
     values = (with_spectrum("1/i", 100_000, 48) + 100).astype(np.float32)
     pca = PCA(5).fit(values)
-    assert fitted_of(pca).state.products.rounding and pca.passes_ == 1
+    assert pca.fitted_model.state.products.rounding and pca.passes_ == 1
     assert np.all(np.abs(pca.explained_variance_ - variances(values)[:5]) <= pca.explained_variance_error_)
-    assert not fitted_of(PCA(5, precision="float64").fit(values)).state.products.rounding
+    assert not PCA(5, precision="float64").fit(values).fitted_model.state.products.rounding
 
 
 def test_a_late_outlier_sends_the_pass_back_to_float64():
@@ -175,5 +174,5 @@ def test_krylov_sees_no_gap_in_nearly_white_data():
 def test_scaled_counts_need_no_second_pass(steps):
     values = (np.rint(with_spectrum("1/i", 100_000, 48) * 150 + 1000) * steps).astype(np.float32)
     pca = PCA(3).fit(values)
-    assert fitted_of(pca).state.products.rounding and pca.passes_ == 1
+    assert pca.fitted_model.state.products.rounding and pca.passes_ == 1
     assert_exact(pca, values)

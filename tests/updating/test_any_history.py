@@ -11,7 +11,6 @@ from updating.lab import SOLVERS, assert_within_bound, recording, write
 import streampca
 from streampca import PCA
 from streampca.errors import AccuracyError
-from streampca.pca import fitted_of
 
 
 def random_history(rng, values, weights, make, *, on_disk):
@@ -76,7 +75,7 @@ def test_a_sketch_keeps_its_bound_through_any_history(seed):
     weights = rng.integers(1, 4, len(values)) if seed == 3 else None
     options = {"standardize": seed % 2 == 1, "center": seed != 2}
     pca = random_history(rng, values, weights, lambda: PCA(8, solver="sketch", **options), on_disk=True)
-    assert fitted_of(pca).state.lost > 0
+    assert pca.fitted_model.state.lost > 0
     assert_within_bound(pca, values, weights)
     assert pca.explained_variance_error_[0] < 0.05 * pca.explained_variance_[0]
 
@@ -112,7 +111,7 @@ def steep(rows, seed):
 
 def rounded_model(path, values, out="m.zarr"):
     pca = streampca.fit(write(path, values), out, n_components=3)
-    assert fitted_of(pca).state.products.rounding
+    assert pca.fitted_model.state.products.rounding
     return pca
 
 

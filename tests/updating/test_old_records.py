@@ -21,7 +21,6 @@ from streampca.matrix.fingerprint import (
     sample_boxes,
 )
 from streampca.matrix.selection import View
-from streampca.pca import adopt, fitted_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 VALUES = recording(30_000, 4)
@@ -37,19 +36,19 @@ def old_hashes(view):
 
 def fit_old(inputs, out="m.zarr", copies=None, **options):
     """Fit a model, and give it the record that format 1 would have had."""
-    fitted = fitted_of(pca := fit(inputs, out, **options))
+    fitted = fit(inputs, out, **options).fitted_model
     old = [replace(s, hash_version=1, opening=(), **old_hashes(View(open_entry(s), s.picks))) for s in fitted.inputs]
-    adopt(pca, fitted.having(inputs=tuple(old), copies=copies or {})).save(out, True)
+    streampca.PCA.from_model(fitted.having(inputs=tuple(old), copies=copies or {})).save(out, True)
 
 
 def versions(model="m.zarr"):
-    return [entry.hash_version for entry in fitted_of(streampca.load(model)).inputs]
+    return [entry.hash_version for entry in streampca.load(model).fitted_model.inputs]
 
 
 def test_these_records_are_like_one_that_the_old_release_wrote():
     shutil.unpack_archive(FIXTURES / "covariance.zip")
     fit_old(write("day1.npy", np.load(FIXTURES / "movie.npy")[:10]), time=0)
-    theirs, ours = (fitted_of(streampca.load(name)).inputs[0] for name in ("model.zarr", "m.zarr"))
+    theirs, ours = (streampca.load(name).fitted_model.inputs[0] for name in ("model.zarr", "m.zarr"))
     assert (theirs.samples, theirs.total, theirs.hash_version) == (ours.samples, ours.total, 1)
     update("model.zarr", "day1.npy")
     assert versions("model.zarr") == [2, 1]

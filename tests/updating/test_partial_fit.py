@@ -11,10 +11,9 @@ from updating.lab import SOLVERS, assert_within_bound, recording, write
 import streampca
 from streampca import PCA
 from streampca.errors import AccuracyError, BudgetError, DataError, NotFittedError, OutputExistsError, UsageError
-from streampca.pca import fitted_of
 
 VALUES = recording(40, 8)
-ATTRIBUTES = [name for name in vars(PCA) if name.endswith("_") and not name.startswith(("_", "model"))]
+ATTRIBUTES = [name for name in vars(PCA) if name.endswith("_") and not name.startswith("_")]
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -218,7 +217,7 @@ def test_wide_batches_are_kept_in_few_arrays_until_they_outgrow_the_budget():
             pca.partial_fit(values[count : count + 5])
     pca.memory = None
     assert pca.n_samples_seen_ == count
-    assert len(fitted_of(pca).held) < 10
+    assert len(pca.fitted_model.held) < 10
     pca.solver = "sketch"
     assert_within_bound(pca.partial_fit(values[count : count + 5]), values[: count + 5])
 

@@ -13,7 +13,6 @@ from updating.lab import assert_holds, write
 
 import streampca
 from streampca.errors import AccuracyError
-from streampca.pca import fitted_of
 from streampca.store.bundle import FORMAT
 
 TABLE, MOVIE, MASK = (np.load(DATA / f"{name}.npy") for name in ("table", "movie", "mask"))
@@ -52,7 +51,7 @@ def test_the_results_and_scores_are_those_that_were_saved_and_stay_so_in_the_pre
 def test_saved_again_it_holds_no_sample(unpacked, name):
     pca = unpacked(name)
     pca.save("model.zarr")
-    weights = fitted_of(pca).features.weights
+    weights = pca.fitted_model.features.weights
     assert_holds_no_sample("model.zarr", INPUTS[name][: pca.n_samples_seen_] * (1 if weights is None else weights))
 
 
@@ -84,7 +83,7 @@ def test_an_update_weighs_the_standardised_features(unpacked, solver):
 
 
 def test_a_sketch_that_has_discarded_keeps_a_true_bound(unpacked):
-    assert fitted_of(unpacked("lossy-sketch")).state.lost
+    assert unpacked("lossy-sketch").fitted_model.state.lost
     pca = streampca.update("model.zarr", write("more.npy", wide_table()[60:])).pca
     truth = variances(wide_table(), standardize=True, feature_weights=np.resize(WEIGHTS, 60))[:2]
     assert np.all(np.abs(pca.explained_variance_ - truth) <= pca.explained_variance_error_)
@@ -92,7 +91,7 @@ def test_a_sketch_that_has_discarded_keeps_a_true_bound(unpacked):
 
 def test_rounded_products_update_alone_and_need_their_data_for_more_than_they_bear(unpacked):
     table = long_table()
-    assert fitted_of(unpacked("rounded")).state.products.rounding
+    assert unpacked("rounded").fitted_model.state.products.rounding
     pca = streampca.update("model.zarr", write("more.npy", table[8000:])).pca
     assert_exact(pca, table)
     assert abs(pca.explained_variance_ - variances(table)[0]) <= pca.explained_variance_error_

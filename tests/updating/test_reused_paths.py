@@ -12,7 +12,6 @@ from streampca import update
 from streampca.errors import DataError
 from streampca.history.record import can_reread
 from streampca.matrix.selection import parse_select
-from streampca.pca import fitted_of
 
 MORE = recording(20, seed=9)
 MERGED = ("[0-9].zarr", "m.zarr")
@@ -35,7 +34,7 @@ def test_different_shares_merge_and_the_model_updates(lengths, selects, blank, i
     _, rows = staged(lengths, selects, blank)
     if is_gone:
         os.remove("share.npy")
-    assert not can_reread(fitted_of(streampca.merge(*MERGED)))
+    assert not can_reread(streampca.merge(*MERGED).fitted_model)
     update("m.zarr", write("more.npy", MORE), select=":")
     assert_holds(np.vstack([rows, MORE]))
 

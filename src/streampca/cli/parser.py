@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from streampca.cli import commands
 from streampca.errors import UsageError
+from streampca.solvers import SOLVERS
 from streampca.version import __version__
 
 Command = Callable[..., None]
@@ -170,9 +171,7 @@ def _add_count(parser: ArgumentParser, meaning: str) -> None:
 
 def _add_solving(parser: ArgumentParser, default_count: str, default_solver: str) -> None:
     _add_count(parser, f"a count, a fraction of the variance, all, mle or gavish-donoho (default: {default_count})")
-    parser.add_argument(
-        "--solver", help=f"auto, covariance, gram, krylov, sketch or dask-svd (default: {default_solver})"
-    )
+    parser.add_argument("--solver", help=f"one of auto, {', '.join(SOLVERS)} (default: {default_solver})")
 
 
 def _add_settings(parser: ArgumentParser) -> None:

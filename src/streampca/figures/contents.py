@@ -14,7 +14,7 @@ from streampca.figures.panels import Panel
 from streampca.figures.paths import ShownPaths
 from streampca.figures.style import PLAIN_POWERS, percent
 from streampca.model import Overlay, ReadOptions
-from streampca.pca import PCA, fitted_of
+from streampca.pca import PCA
 from streampca.store.schema import state_id
 from streampca.text import counted
 from streampca.version import __version__
@@ -89,7 +89,7 @@ def report_style() -> Iterator[None]:
 
 def _headline(pca: PCA) -> Facts:
     """The six numbers at the top of a report."""
-    fitted, kept = fitted_of(pca), float(pca.explained_variance_ratio_.sum())
+    fitted, kept = pca.fitted_model, float(pca.explained_variance_ratio_.sum())
     samples, features, count = fitted.moments.rows, fitted.features.count, pca.n_components_
     varies = fitted.total > 0
     lost = 1 - kept if varies and kept < 1 - 1e-12 else 0.0
@@ -107,7 +107,7 @@ def _headline(pca: PCA) -> Facts:
 
 def _details(pca: PCA, scores: Scores | None) -> Facts:
     """How the data was read and fitted, and how accurate the answer is."""
-    fitted = fitted_of(pca)
+    fitted = pca.fitted_model
     features, moments, paths = fitted.features, fitted.moments, ShownPaths(fitted.inputs)
     axes = " × ".join(f"{size:,} ({name})" for name, size in zip(features.dims, features.shape, strict=True))
     masked = features.size - features.count
@@ -133,7 +133,7 @@ def _details(pca: PCA, scores: Scores | None) -> Facts:
 
 def input_lines(pca: PCA) -> list[str]:
     """One line for each input. One that grew between updates is listed once, with its latest shape."""
-    records = fitted_of(pca).inputs
+    records = pca.fitted_model.inputs
     paths = ShownPaths(records)
     latest = {paths.input(record): record for record in records}
     return [

@@ -12,7 +12,7 @@ from streampca.figures.fields import Planes, Scores, Trace, feature_field, thumb
 from streampca.figures.images import Montage, draw_map, draw_polar
 from streampca.figures.style import percent
 from streampca.numerics.arrays import Floats
-from streampca.pca import PCA, fitted_of
+from streampca.pca import PCA
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def cumulative(pca: PCA) -> Panel:
 
 
 def mean(pca: PCA) -> Panel:
-    fitted = fitted_of(pca)
+    fitted = pca.fitted_model
     values, title = fitted.moments.mean, "Mean of each feature"
     if fitted.reading.normalize and (np.abs(values) <= 1e-6 * np.sqrt(pca.var_)).all():
         # What is left is rounding, which a colour scale would blow up into a pattern.
@@ -53,7 +53,7 @@ def mean(pca: PCA) -> Panel:
 
 def components(pca: PCA, which: range) -> ComponentPanels:
     """Panels of the components `which`, counted from 0."""
-    reduced = thumbnail(feature_field(fitted_of(pca), pca.components_[which.start : which.stop]))
+    reduced = thumbnail(feature_field(pca.fitted_model, pca.components_[which.start : which.stop]))
     shares = pca.explained_variance_ratio_
     titles = [f"Component {each + 1} ({percent(shares[each])})" for each in which]
     return ComponentPanels(reduced, [_panel(reduced, layer, title, "loading") for layer, title in enumerate(titles)])
@@ -81,7 +81,7 @@ def polar(pca: PCA, of_components: ComponentPanels, of_scores: ComponentPanels |
         names, shift, stretch = ("score 1", "score 2"), -_black_scores(pca), np.ones(2)
         black = (
             "a flat series"
-            if fitted_of(pca).reading.normalize or not fitted_of(pca).settings.center
+            if pca.fitted_model.reading.normalize or not pca.fitted_model.settings.center
             else "the average sample"
         )
     elif isinstance(reduced := of_components.reduced, Planes) and reduced.is_spatial:
@@ -99,14 +99,14 @@ def polar(pca: PCA, of_components: ComponentPanels, of_scores: ComponentPanels |
         f"The hue is the angle of ({names[0]}, {names[1]}) and the brightness its length, so points of one colour "
         f"behave alike. Black is {black}."
     )
-    if pca.explained_variance_[0] > 40 * pca.explained_variance_[1] and not fitted_of(pca).reading.normalize:
+    if pca.explained_variance_[0] > 40 * pca.explained_variance_[1] and not pca.fitted_model.reading.normalize:
         caption += " The first component dominates, so few hues appear: if it is only brightness, try --normalize dff."
     return Panel(f"Polar map of {names[0]} and {names[1]}", draw, montage.proportion, caption)
 
 
 def _black_scores(pca: PCA) -> Floats:
     """The two scores that are drawn black: those of a flat series if each was normalized, else of the mean."""
-    fitted = fitted_of(pca)
+    fitted = pca.fitted_model
     if not (fitted.reading.normalize and fitted.settings.center):
         return np.zeros(2)
     scale = fitted.scale

@@ -17,7 +17,7 @@ from streampca.formats.geometry import Geometry
 from streampca.formats.imaging.export import write_maps
 from streampca.history.record import protected_files
 from streampca.model import Features, FittedModel
-from streampca.pca import PCA, fitted_of, load
+from streampca.pca import PCA, load
 from streampca.store.disk import AnyPath
 from streampca.store.footprint import Footprint
 from streampca.store.guard import check_output, read_output_attrs, replacing
@@ -83,7 +83,7 @@ def export(path: AnyPath | PCA, out: AnyPath, *, overwrite: bool = False, memory
     budget, given = Budget.of(memory), [] if isinstance(path, PCA) else [os.fspath(path)]
     check_output(out, overwrite=overwrite, inputs=given)
     if isinstance(path, PCA):
-        fitted = fitted_of(path)
+        fitted = path.fitted_model
         _check_components(budget, fitted.nbytes, len(fitted.variances), fitted.features)
         maps = _component_maps(fitted, out)
     else:
@@ -105,7 +105,7 @@ def _stored_maps(path: str, out: AnyPath, budget: Budget) -> _Maps:
         )
     stored = Footprint.of(path)
     _check_components(budget, stored.loading_bytes, stored.components, stored.features)
-    return _component_maps(fitted_of(load(path, memory=budget)), out)
+    return _component_maps(load(path, memory=budget).fitted_model, out)
 
 
 def _check_components(budget: Budget, model_bytes: int, count: int, features: Features) -> None:

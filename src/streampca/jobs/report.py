@@ -7,7 +7,7 @@ from typing import Any
 from streampca.budget import Budget
 from streampca.errors import UsageError
 from streampca.history.record import protected_files
-from streampca.pca import PCA, fitted_of, load
+from streampca.pca import PCA, load
 from streampca.store.disk import AnyPath, resolve
 from streampca.store.footprint import Footprint
 from streampca.store.guard import check_output, replacing
@@ -84,7 +84,7 @@ def report(
     Budget.of(memory).check("a report", DRAWING_BYTES + _model_bytes(model) + reading)
 
     pca = model if isinstance(model, PCA) else load(model, memory=memory)
-    fitted = fitted_of(pca)
+    fitted = pca.fitted_model
     source = None if scores is None else open_scores(scores, fitted)
     with replacing(out, overwrite=overwrite, inputs=[*given, *protected_files(fitted, out)]) as new, report_style():
         contents = report_contents(pca, source, title or _default_title(pca), most)
@@ -97,13 +97,13 @@ def report(
 def _model_bytes(model: AnyPath | PCA) -> int:
     """The memory that the model adds to a report: working copies, and the model itself if it must be loaded."""
     if isinstance(model, PCA):
-        return _FEATURE_BYTES * fitted_of(model).features.count
+        return _FEATURE_BYTES * model.fitted_model.features.count
     stored = Footprint.of(model)
     return _FEATURE_BYTES * stored.features.count + stored.loading_bytes
 
 
 def _default_title(pca: PCA) -> str:
-    names = list(dict.fromkeys(os.path.basename(each.location or "") for each in fitted_of(pca).inputs))
+    names = list(dict.fromkeys(os.path.basename(each.location or "") for each in pca.fitted_model.inputs))
     if not names or not names[0]:
         return "Principal components"
     return f"Principal components of {names[0]}" + (f" and {len(names) - 1:,} more" if names[1:] else "")

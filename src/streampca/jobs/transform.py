@@ -93,7 +93,7 @@ def _apply(
 
     with refusing_whole_job(resources.memory, check_budget):
         pca = model if isinstance(model, PCA) else load(model, memory=resources.memory)
-        fitted = pca.model_
+        fitted = pca.fitted_model
         if isinstance(count, numbers.Integral) and count > pca.n_components_:
             raise UsageError(
                 f"the model has {pca.n_components_} components, not {count}: lower k, or raise it with update -k"
