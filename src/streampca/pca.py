@@ -1,4 +1,6 @@
-"""The estimator."""
+"""The estimator `PCA`, and `load`. The work is done in `core`."""
+
+from __future__ import annotations  # so that `help` shows `ArrayLike`, and not the long union behind it
 
 import dataclasses
 import operator
@@ -29,8 +31,8 @@ if TYPE_CHECKING:  # the store is imported only when a model is saved or opened
     from streampca.core.storage import StoredModel
 
 _SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
-_parameters = operator.attrgetter(*_SETTINGS)
-_SHOWN = 20
+_setting_values = operator.attrgetter(*_SETTINGS)
+_SUMMARY_ROWS = 20
 
 
 class PCA:
@@ -41,11 +43,14 @@ class PCA:
 
     The data can be a path, a URL or a glob, or a list of them (HDF5, NWB, netCDF, MATLAB, Zarr, NIfTI, CIFTI, TIFF,
     ``.npy`` and more); a NumPy, h5py, Zarr, Dask or xarray array, or a list of them; a DataFrame; or an iterator of
-    batches. A 2-D array is samples × features. In one of more axes, time is the samples and the rest are the features.
-    To choose the axes, a mask or a normalisation, pass ``streampca.open(data, ...)`` instead.
+    batches.
+
+    A 2-D array is samples × features. With three or more axes, the time points are the samples and the other axes are
+    the features. NIfTI says which axis is time, but a NumPy array or a plain HDF5 dataset does not, so pass
+    ``streampca.open(data, time=0)`` in its place. `streampca.open` also takes other axes, a mask and a normalisation.
 
     Below, n is the number of samples, d the number of features that a mask keeps, in C order, and k the number of
-    components.
+    components. `sample_shape` and `feature_shape` are the sizes of the sample and feature axes, before any mask.
 
     Parameters
     ----------
@@ -64,9 +69,10 @@ class PCA:
         Variances are divided by n - `ddof`.
     solver : {"auto", "covariance", "gram", "krylov", "sketch", "dask-svd"}, default "auto"
         "covariance" holds a d × d matrix, reads the data once, and is updated from new data alone. "gram" holds an
-        n × n matrix, and "krylov" only some multiples of k vectors; both read all the data again for an update.
-        "auto" picks among these three, from the data's shape and the budget. "sketch" reads wide data once, and
-        bounds its own error. "dask-svd" is Dask's SVD, for variances below 1e-13 of the largest.
+        n × n matrix, and "krylov" a few times k vectors; both read all the data again for an update, so their inputs
+        must still exist. "auto" picks among these three, from the data's shape and the budget. "sketch" reads wide
+        data once, bounds its own error, and is updated from new data alone. "dask-svd" is Dask's SVD, for variances
+        below 1e-13 of the largest.
     precision : {"auto", "float64"}, default "auto"
         "auto" multiplies in float32 where the stated accuracy still holds; "float64" never does.
     memory : int or str, optional
@@ -77,12 +83,12 @@ class PCA:
     client : dask.distributed.Client or str, optional
         A client or a scheduler's address, to make the passes on a cluster.
     progress : bool, optional
-        Whether to show a bar. By default, only on a terminal or in a notebook.
+        Whether to show a progress bar. By default, only on a terminal or in a notebook.
 
     Attributes
     ----------
     components_ : ndarray of shape (k, d)
-        The principal axes, one a row, by falling variance.
+        The principal axes, one in each row, in order of decreasing variance. They are always float64.
     shaped_components_ : ndarray of shape (k, *feature_shape)
         The same in the features' own shape, NaN where masked.
     explained_variance_, explained_variance_ratio_, singular_values_ : ndarray of shape (k,)
@@ -102,19 +108,25 @@ class PCA:
     solver_ : str
         The solver that ran.
     passes_ : int
-        How often the last fit or update read the data.
+        How many times the last fit or update read the data.
 
     See Also
     --------
     streampca.open : Say how the data is to be read.
     streampca.load : Open a saved model.
     streampca.fit : Fit and save in one call, which resumes if it is killed.
+    streampca.update : Add new files to a saved model.
+    streampca.reconstruct : Write the data, denoised by the components, to a file.
+    streampca.export : Write maps as NIfTI, CIFTI or TIFF.
     streampca.sklearn.PCA : The same for scikit-learn's pipelines.
 
     Notes
     -----
-    The parameters are plain attributes, and the results follow a change of them. `center`, `standardize` and `ddof`
-    are fixed once the model has data. Reading an attribute, saving and pickling never read the inputs.
+    The parameters are plain attributes. After a change of `n_components` or `whiten`, the results follow without a new
+    fit. `center`, `standardize` and `ddof` are fixed once the model has data.
+
+    Reading an attribute, saving and pickling never read the inputs. They raise `AccuracyError` if a larger k would
+    need that, as it does after "gram" or "krylov".
 
     Examples
     --------
@@ -151,7 +163,7 @@ class PCA:
         self._fitted: FittedModel | None = None
         self._buffer: Buffer | None = None
         self._tokens: dict[str, str] = {}
-        """For each path that this model was loaded from or saved to, what it held then."""
+        """For each path that this model was loaded from or saved to, the `StoredModel.token` that it had then."""
         _ = self.settings, self.resources  # these refuse nonsense early
 
     def fit(self, data: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -160,7 +172,7 @@ class PCA:
         Parameters
         ----------
         data : path, array, list of either, iterator of batches, or Source
-            See the class.
+            See `PCA`. Reading options such as `time` and `mask` go to `streampca.open`, which makes a Source.
         y : ignored
         sample_weight : array-like of shape (n,) or sample_shape, optional
             Frequencies: a weight of 2 means that sample twice.
@@ -180,15 +192,16 @@ class PCA:
         if source.batches is None:
             with self.resources.engine() as engine:
                 plan = plan_fit(source, self.settings, engine, weights=sample_weight)
-                return self._afresh(fit(source, plan, engine))
-        fresh = self._sibling(None).partial_fit(source, sample_weight=sample_weight)
+                return self._reset_to(fit(source, plan, engine))
+        fresh = self._clone(None).partial_fit(source, sample_weight=sample_weight)
         if fresh._fitted is None:
             raise DataError("the iterator gave no samples: it can be read only once, so make a new one")
         check_fitted(fresh.fitted_model)
-        return self._afresh(fresh.fitted_model)
+        return self._reset_to(fresh.fitted_model)
 
-    def _afresh(self, fitted: FittedModel) -> Self:
-        self._fitted, self._buffer, self._tokens = fitted, None, {}  # this is no longer the model that those paths hold
+    def _reset_to(self, fitted: FittedModel) -> Self:
+        """Replace the model. Its saved paths are forgotten, so that saving over them needs `overwrite` again."""
+        self._fitted, self._buffer, self._tokens = fitted, None, {}
         return self
 
     def fit_transform(
@@ -230,14 +243,17 @@ class PCA:
             plan = plan_fit(
                 source, self.settings, engine, weights=sample_weight, scores="memory" if out is None else "file"
             )
-            self._afresh(fit(source, plan, engine))
+            self._reset_to(fit(source, plan, engine))
             return transform(self.fitted_model, source, engine, self._output(out, overwrite))
 
     def partial_fit(self, data: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Add data to the model, from one row up. The result is that of one fit of all the data so far.
 
-        Of files, only what the model lacks is added: new files, and new time points of files that have grown. Data
-        that is refused changes nothing.
+        Of files, only what the model lacks is added: new files, and new time points of files that have grown. An array
+        in memory is added each time that it is given. A file or a batch that is refused changes nothing.
+
+        To update a saved model, call `streampca.load`, this and `save`; or `streampca.update`, which does all three.
+        A "gram" or "krylov" model reads its old data again, and saving it does not save an array given to `fit`.
 
         Parameters
         ----------
@@ -258,10 +274,10 @@ class PCA:
         >>> pca.n_samples_seen_
         320
         """
-        if sample_weight is None and self._buffered(data):
+        if sample_weight is None and self._try_to_buffer(data):
             return self
         self._flush()
-        if sample_weight is None and self._buffered(data):
+        if sample_weight is None and self._try_to_buffer(data):  # the buffer may only have been full
             return self
         source = source_for(data, self._fitted)
         if source.batches is not None:
@@ -271,20 +287,22 @@ class PCA:
             fitted = update(self._fitted, settings, source, sample_weight, engine)
             if fitted and source.patterns and fitted.solution:  # a larger k may need the files, which are at hand now
                 fitted = solved(fitted, settings, engine, reread=True)
-            self._fitted, self._buffer = fitted, Buffer.after(data, fitted, engine.budget.room) if fitted else None
+            buffer = Buffer.after(data, fitted, engine.budget.room) if fitted else None
+            self._fitted, self._buffer = fitted, buffer
         return self
 
-    def _buffered(self, data: object) -> bool:
+    def _try_to_buffer(self, data: object) -> bool:
         """Put `data` in the buffer of small batches if it can wait there, and return whether it could."""
         buffer = self._buffer
-        return buffer is not None and buffer.parameters == _parameters(self) and buffer.take(data)
+        return buffer is not None and buffer.parameters == _setting_values(self) and buffer.take(data)
 
     def _add_batches(self, source: Source, sample_weight: ArrayLike | None) -> Self:
         if sample_weight is not None:
             raise UsageError("an iterator takes no sample_weight: give each batch and its weights to partial_fit")
         for batch in batches_of(source):
-            as_remembered = self._fitted is not None and self._fitted.reading is source.reading
-            self.partial_fit(batch if as_remembered and not source.reading.per_run else source.of_batch(batch))
+            # Only a bare array can wait in the buffer, so pass one where the model's own options read it alike.
+            has_model_options = self._fitted is not None and self._fitted.reading is source.reading
+            self.partial_fit(batch if has_model_options and not source.reading.per_run else source.of_batch(batch))
         return self
 
     def _flush(self) -> None:
@@ -298,7 +316,7 @@ class PCA:
             if self._fitted and self._fitted.held:  # there is less room for rows now
                 self._buffer = None
 
-    def merge(self, *others: "PCA") -> "PCA":
+    def merge(self, *others: PCA) -> PCA:
         """Join models of different samples, as if one had been fitted on all their data.
 
         Parameters
@@ -321,9 +339,9 @@ class PCA:
         """
         if not all(isinstance(other, PCA) for other in others):
             raise UsageError("merge takes fitted PCA models: open stored ones with streampca.load")
-        models = ((f"model {number}", pca._unsolved()) for number, pca in enumerate((self, *others), 1))
+        models = ((f"model {number}", pca._flushed_model()) for number, pca in enumerate((self, *others), 1))
         with self.resources.engine() as engine:
-            return self._sibling(merge(models, self.settings, engine))
+            return self._clone(merge(models, self.settings, engine))
 
     def transform(self, data: Any, out: AnyPath | None = None, *, overwrite: bool = False) -> Any:
         """Compute the scores: each sample's coordinates along the components.
@@ -333,7 +351,8 @@ class PCA:
         data : path, array, list of either, iterator of batches, or Source
             With the model's features. Paths and arrays are read by the options of the model's first input.
         out : path, optional
-            A ``.zarr``, ``.h5`` or ``.npy`` path to stream the scores to, instead of holding them in memory.
+            A ``.zarr``, ``.h5`` or ``.npy`` path to stream the scores to, instead of holding them in memory. In the
+            first two, the array is called ``scores``.
         overwrite : bool, default False
             Whether `out` may be replaced.
 
@@ -359,18 +378,19 @@ class PCA:
         """Compute the data that `scores` stand for.
 
         This undoes `whiten`, `standardize` and feature weights, but not the steps along time such as `normalize`.
+        Applied to the result of `transform`, it denoises the data.
 
         Parameters
         ----------
         scores : array of shape (*sample_shape, k), or path
             As `transform` gives them.
         out, overwrite
-            As in `transform`.
+            As in `transform`, but the array is called ``data``.
 
         Returns
         -------
         ndarray, or None if `out` is given
-            In the shape of the model's input, NaN where masked.
+            With the axes of the model's input, in their order. NaN where masked.
 
         Examples
         --------
@@ -433,10 +453,10 @@ class PCA:
         self._tokens[stored.place] = stored.token
 
     @classmethod
-    def from_model(cls, model: "FittedModel | StoredModel", **resources: Any) -> Self:
+    def from_model(cls, model: FittedModel | StoredModel, **resources: Any) -> Self:
         """For streampca's own use: a `PCA` of a `fitted_model`, given `memory`, `threads`, `client` and `progress`."""
         fitted = model if isinstance(model, FittedModel) else model.fitted
-        pca = cls(**vars(fitted.settings), **resources)._afresh(fitted)
+        pca = cls(**vars(fitted.settings), **resources)._reset_to(fitted)
         if not isinstance(model, FittedModel):
             pca._tokens[model.place] = model.token
         return pca
@@ -444,7 +464,7 @@ class PCA:
     @property
     def fitted_model(self) -> FittedModel:
         """For streampca's own use: all that the model knows, solved. Its fields may change in any release."""
-        fitted, settings = self._unsolved(), self.settings
+        fitted, settings = self._flushed_model(), self.settings
         if fitted.solution is None or settings != fitted.settings:
             with self.resources.local().engine() as engine:
                 self._fitted = fitted = solved(fitted, settings, engine, reread=False)
@@ -454,7 +474,7 @@ class PCA:
     def settings(self) -> Settings:
         """The parameters that decide the results, and that are saved: `n_components` to `precision`."""
         check_solver(self.solver)
-        return Settings(*_parameters(self))
+        return Settings(*_setting_values(self))
 
     @property
     def resources(self) -> Resources:
@@ -466,22 +486,22 @@ class PCA:
         """The folders that this model was loaded from or saved to, which no output may replace."""
         return tuple(self._tokens)
 
-    def _sibling(self, fitted: FittedModel | None) -> "PCA":
-        """Another `PCA` with the same parameters."""
+    def _clone(self, fitted: FittedModel | None) -> PCA:
+        """Return a new `PCA` with the same parameters, and `fitted` as its model."""
         other = PCA(**vars(self.settings), **vars(self.resources))
         other._fitted = fitted
         return other
 
-    def _unsolved(self) -> FittedModel:
-        """The model with all its rows added, whether or not it is solved."""
+    def _flushed_model(self) -> FittedModel:
+        """Return the model with the buffered rows added, without solving it."""
         self._flush()
         if self._fitted is None:
             raise NotFittedError("this PCA has seen no data yet: call fit or partial_fit first")
         return self._fitted
 
-    def _summed(self) -> FittedModel:
-        """The model with its moments, solved only if those need it."""
-        fitted = self._unsolved()
+    def _with_moments(self) -> FittedModel:
+        """Return the model with its moments. One that only holds batches must be solved to get them."""
+        fitted = self._flushed_model()
         return self.fitted_model if fitted.state is None else fitted
 
     @property
@@ -529,18 +549,18 @@ class PCA:
     @property
     def mean_(self) -> Floats:
         """Each feature's mean after the reading options, (d,)."""
-        return self._summed().moments.mean
+        return self._with_moments().moments.mean
 
     @property
     def var_(self) -> Floats:
         """Each feature's variance after the reading options, with the divisor n, (d,)."""
-        moments = self._summed().moments
+        moments = self._with_moments().moments
         return moments.squares / moments.weight
 
     @property
     def scale_(self) -> Floats | None:
         """With `standardize`, each feature's deviation before any weights, or 1 if it is constant, (d,); else None."""
-        return self._summed().deviations
+        return self._with_moments().deviations
 
     @property
     def n_components_(self) -> int:
@@ -550,28 +570,28 @@ class PCA:
     @property
     def n_samples_seen_(self) -> int | float:
         """The number of samples, n; with `sample_weight`, the sum of their weights."""
-        return self._summed().sample_count
+        return self._with_moments().sample_count
 
     @property
     def n_features_in_(self) -> int:
         """The number of features before masking."""
-        return (self._fitted or self._unsolved()).features.size
+        return (self._fitted or self._flushed_model()).features.size
 
     @property
     def feature_mask_(self) -> NDArray[np.bool_]:
         """True where a feature is kept, in the features' own shape."""
-        features = (self._fitted or self._unsolved()).features
+        features = (self._fitted or self._flushed_model()).features
         return np.ones(features.shape, bool) if features.mask is None else features.mask.copy()
 
     @property
     def solver_(self) -> str:
         """The name of the solver that ran."""
-        return self._summed().solver
+        return self._with_moments().solver
 
     @property
     def passes_(self) -> int:
-        """How often the last fit or update read the data."""
-        return self._summed().passes
+        """How many times the last fit or update read the data."""
+        return self._with_moments().passes
 
     def get_covariance(self) -> Floats:
         """The covariance under probabilistic PCA: the kept components, and equal noise in every other direction.
@@ -593,20 +613,20 @@ class PCA:
         covariance.flat[:: len(covariance) + 1] += noise
         return covariance
 
-    def _table(self) -> list[tuple[str, ...]]:
+    def _variance_table(self) -> list[tuple[str, ...]]:
         ratios, variances = self.explained_variance_ratio_, self.explained_variance_
         rows = [
             (str(n + 1), f"{variances[n]:.8g}", f"{ratios[n]:.2%}", f"{total:.2%}")
             for n, total in enumerate(ratios.cumsum())
         ]
-        rows = rows if len(rows) <= _SHOWN + 2 else [*rows[:_SHOWN], ("…", "", "", ""), rows[-1]]
+        rows = rows if len(rows) <= _SUMMARY_ROWS + 2 else [*rows[:_SUMMARY_ROWS], ("…", "", "", ""), rows[-1]]
         return [("component", "variance", "share", "cumulative"), *rows]
 
     def _headline(self) -> str:
         fitted = self.fitted_model
         size = f"{counted(fitted.sample_count, 'sample')} × {counted(fitted.features.count, 'feature')}"
-        bound = f"; each variance is at most {fitted.variance_errors.max():.3g} too low"
-        bound *= not solvers.find(fitted.solver).is_exact
+        is_exact = solvers.find(fitted.solver).is_exact
+        bound = "" if is_exact else f"; each variance is at most {fitted.variance_errors.max():.3g} too low"
         return f"{counted(self.n_components_, 'component')} of {size}, by {fitted.solver}{bound}"
 
     def summary(self) -> str:
@@ -625,7 +645,7 @@ class PCA:
                 1        25  100.00%     100.00%
         """
         notes = [f"note: {note}" for note in self.fitted_model.notes]
-        return "\n".join([self._headline(), text_table(self._table(), right=True), *notes])
+        return "\n".join([self._headline(), text_table(self._variance_table(), right=True), *notes])
 
     def __repr__(self) -> str:
         changed = [
@@ -637,7 +657,7 @@ class PCA:
         if self._fitted is None:
             return html_table([(repr(self),), ("not fitted yet",)])
         notes = [(f"note: {note}",) for note in self.fitted_model.notes]
-        return html_table([(repr(self),), (self._headline(),), *notes]) + html_table(self._table())
+        return html_table([(repr(self),), (self._headline(),), *notes]) + html_table(self._variance_table())
 
     def __getstate__(self) -> dict[str, Any]:
         self._flush()
