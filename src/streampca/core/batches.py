@@ -29,8 +29,12 @@ from streampca.numerics.workspace import Workspace
 from streampca.planning.scheduler import schedule_for
 
 Batch = tuple[NDArray[Any], Floats | None]
+"""Rows, (n, kept features), and their sample weights if they have any."""
 _ROWS = ReadOptions(samples=(0,))
 _JOINED_BYTES = 4 << 20
+_BUFFER_BYTES = 16 << 20
+_MOST_ROWS, _FEWEST_ROWS = 8192, 256  # in a buffer, if the budget allows
+_SAFE_SQUARES = (1e-250, 1e280)  # a batch whose sum of squares is outside these may be refused, so it cannot wait
 
 
 def room_for(room: float) -> float:
@@ -57,7 +61,7 @@ def _copy(piece: Piece, workspace: Workspace) -> Batch:
 
 
 def rows_of(matrix: Matrix, engine: Engine) -> tuple[tuple[Batch, ...], Features]:
-    """The finished rows, copied, and their features once missing series are masked."""
+    """Copy out the matrix's rows, after masks and steps. Also return its features, with missing series masked."""
     engine = engine.local().using(1)
 
     def collect(matrix: Matrix) -> tuple[tuple[Batch, ...], Features]:
@@ -109,11 +113,6 @@ def _as_run(rows: NDArray[Any], weights: Floats | None, features: Features) -> R
     )
 
 
-_BYTES = 16 << 20
-_MOST_ROWS, _WIDE_ROWS = 8192, 256
-_SAFE_SQUARES = (1e-250, 1e280)
-
-
 def _can_wait(fitted: FittedModel) -> bool:
     """Whether tables of rows mean the same when joined, and adding them later will read no input."""
     reading, features = fitted.reading, fitted.features
@@ -131,6 +130,7 @@ class Buffer:
         self.settings = settings
         """The settings under which its rows are sure to be accepted."""
         self.parameters = tuple(vars(settings).values())
+        """The same as a tuple, which is quicker to compare for each batch."""
 
     @classmethod
     def after(cls, batch: object, fitted: FittedModel, room: float) -> "Buffer | None":
@@ -139,7 +139,7 @@ class Buffer:
         if not (type(batch) is np.ndarray and batch.shape[1:] == (features,) and batch.dtype.char in "fdbBhHiIlL"):
             return None
         size = features * batch.itemsize
-        rows = min(_MOST_ROWS, max(_WIDE_ROWS, _BYTES // size), room / 16 // size)
+        rows = min(_MOST_ROWS, max(_FEWEST_ROWS, _BUFFER_BYTES // size), room / 16 // size)
         if fitted.held:  # they will be held too, perhaps as float64
             rows = min(rows, (room_for(room) - fitted.held_bytes) // (8 * features) // 2)
         worthwhile = 2 * len(batch) <= rows and _can_wait(fitted)

@@ -33,7 +33,11 @@ _SOLVING_BYTES = 32 << 20  # SciPy, if the eigensolver needs it
 
 @contextlib.contextmanager
 def refusing_whole_job(memory: object, check: Callable[[], object]) -> Iterator[None]:
-    """Load within the budget. If that is refused, `check` raises the refusal for the whole job, if it can."""
+    """Hold what the block loads to the budget, and improve the error if it does not fit.
+
+    `check` is called only then. It prices the whole job from headers, and raises a `BudgetError` that names enough for
+    all of it, and not just for the loading.
+    """
     try:
         with loading_within(Budget.of(memory)):
             yield
@@ -114,7 +118,7 @@ def _open_bytes(models: Sequence[Footprint]) -> int:
 def _unloaded_matrix(
     data: Any, reading: ReadOptions, options: Mapping[str, Any], model: Features | None = None
 ) -> tuple[Matrix, int]:
-    """A matrix that is only good for pricing, and the bytes that its overlays would take at most.
+    """Return a matrix without overlays, for pricing only, and the most bytes that the overlays would take.
 
     Those that `reading` holds by value are not counted: they are a part of a model.
     """

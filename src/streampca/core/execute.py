@@ -1,4 +1,4 @@
-"""Carrying out a plan, with every second try."""
+"""Carrying out a plan, and making a new one if the values defeat it."""
 
 from dataclasses import replace
 
@@ -20,28 +20,32 @@ from streampca.solvers.spectrum import RoundingError
 
 
 def execute(plan: Plan, engine: Engine, earlier: State | None = None) -> FittedModel:
-    """The model of the plan's matrix, solved if that is all the data. An `earlier` state is merged into its own.
+    """Read the plan's matrix, and return its model, with the `earlier` state merged in if there is one.
 
-    A plan is made from the headers, so the values can overturn it, in three ways. Each gets a new plan here.
+    The model is solved only if the problem `is_all` of the data, or if the solver gave a solution anyway. A plan is
+    made from the headers, so the values can overturn it, in three ways. Each gets a new plan here.
     """
     passes: list[int] = []
     while True:
         try:
             return _attempt(plan, engine, earlier, passes).having(passes=sum(passes))
         except (NotFiniteError, RoundingError, TooSlowError) as error:
-            setback = type(error)  # the traceback must go first, since it holds the blocks
+            failure = type(error)  # the traceback must go first, since it holds the blocks
         problem = plan.problem
-        if setback is NotFiniteError:  # again without the missing values, or an error that says where they are
+        if failure is NotFiniteError:  # again without the missing values, or an error that says where they are
             plan = make_plan(replace(problem, matrix=without_missing(problem.matrix, engine)), engine)
             passes.clear()
-        elif setback is RoundingError:  # float32 was too coarse: the same solver, in float64
+        elif failure is RoundingError:  # float32 was too coarse: the same solver, in float64
             plan = make_plan(replace(problem, rounding=False), engine, plan.solver)
         else:  # the spectrum is too flat for an iterative solver: the best direct one
             plan = make_plan(replace(problem, patience=0), engine)
 
 
 def _attempt(plan: Plan, engine: Engine, earlier: State | None, passes: list[int]) -> FittedModel:
-    """One try. It adds the number of its passes to `passes`, whether it succeeds or not."""
+    """Run the solver, record the inputs, merge in `earlier` and solve.
+
+    The number of passes is appended to `passes`, even if the solver raises.
+    """
     problem, matrix, settings = plan.problem, plan.problem.matrix, plan.problem.settings
     with open_reader(matrix, plan.schedule, engine) as reader:
         try:

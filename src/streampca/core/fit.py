@@ -27,7 +27,11 @@ def plan_fit(
     scores: Literal["memory", "file"] | None = None,
     strict: bool = True,
 ) -> Plan:
-    """The plan for fitting `source`, from its headers. Without `strict`, a count of components is only a limit."""
+    """Make the plan for fitting `source`, from its headers.
+
+    `scores` says where the scores will go, if the job computes them. If the data has fewer than k components, `strict`
+    refuses it; otherwise k shrinks to suit.
+    """
     if source.batches is not None:
         raise UsageError("an iterator has no plan, since its size is unknown until it has been read")
     matrix = _without_unwritten_ends(source.matrix().with_weights(weights))
@@ -63,7 +67,10 @@ def _check_size(settings: Settings, rows: int, weight: float, features: int, *, 
 
 
 def _without_unwritten_ends(matrix: Matrix) -> Matrix:
-    """`matrix` less the skipped time points at the end of each run, so that an update finds them once written."""
+    """Cut the unwritten time points off the end of each run, so that the record does not claim them.
+
+    An update then finds them once they are written.
+    """
 
     def trimmed(run: Run) -> Run:
         time, kept = run.axes.time, run.kept_times

@@ -12,7 +12,10 @@ from streampca.model import FittedModel, Overlay
 
 
 def source_for(data: Any, fitted: FittedModel | None, options: Mapping[str, Any] | None = None) -> Source:
-    """`data` as a source that is read as the model's first input was, but for the options given."""
+    """Open `data` with the model's reading options, if there is a model, overridden by `options`.
+
+    A `Source` keeps its own options instead of the model's.
+    """
     if isinstance(data, Source):
         return data.with_options(options) if options else data
     if fitted is None:
@@ -33,7 +36,7 @@ def _has_no_rows(batch: object) -> bool:
 
 
 def check_replay(source: Source, fitted: FittedModel) -> None:
-    """Refuse options that cannot mean for this source what they meant for the model."""
+    """Refuse reading options that cannot be carried over to this source from the model's first input."""
     for name in ("select", "mask", "feature_weights"):
         given = getattr(source.reading, name)
         if given not in (None, getattr(fitted.reading, name)) and source.batches is None and source.are_flat():
@@ -48,7 +51,7 @@ def check_replay(source: Source, fitted: FittedModel) -> None:
 
 
 def remembering_paths(fitted: FittedModel, source: Source) -> FittedModel:
-    """The model with the source's new paths and globs, at which an update without inputs will look again."""
+    """Return the model with the source's new paths and globs noted, for an update that is given no inputs."""
     part = (source.reading.dataset, source.reading.select)
     known = {pattern for group, old in fitted.patterns if (old.dataset, old.select) == part for pattern in group}
     new = tuple(pattern for pattern in source.patterns if pattern not in known)

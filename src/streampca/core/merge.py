@@ -18,13 +18,14 @@ _SETTINGS = (*FROZEN, "whiten")
 
 
 def merge(models: Iterable[tuple[str, FittedModel]], settings: Settings, engine: Engine) -> FittedModel:
-    """The model of all the `models`' data. They have names for messages, and few are in memory at once.
+    """Merge models, which come one at a time, each with a name for messages.
 
-    It is not solved yet, unless that needs their data, which is read again only where states cannot be summed.
+    States are summed where they can be. The other models' data is read again, and only then, or if the sum has float32
+    products, is the result solved.
     """
     seen, count = OverlapCheck(engine), 0
     summed: FittedModel | None = None
-    loose: FittedModel | None = None
+    to_reread: FittedModel | None = None
     for name, model in models:
         if not count:
             check_unchanged(model, settings)
@@ -35,11 +36,11 @@ def merge(models: Iterable[tuple[str, FittedModel]], settings: Settings, engine:
             first = first.having(reading=replace(first.reading, select=None))
         model, count = converted(model, settings, engine), count + 1
         if not takes_in(model, settings) or (summed and summed.solver != model.solver):
-            loose = _joined(loose, model).having(state=None) if loose else model
+            to_reread = _joined(to_reread, model).having(state=None) if to_reread else model
         else:
             summed = _sum(summed, model, settings, engine) if summed else model
         del model
-    total = _finished(summed, loose, settings, engine) if count > 1 else summed or loose
+    total = _finished(summed, to_reread, settings, engine) if count > 1 else summed or to_reread
     assert total is not None
     return total.having(reading=first.reading)
 
@@ -55,16 +56,18 @@ def _sum(total: FittedModel, other: FittedModel, settings: Settings, engine: Eng
     return _joined(total, other).having(settings=settings, state=state, solution=None)
 
 
-def _finished(summed: FittedModel | None, loose: FittedModel | None, settings: Settings, engine: Engine) -> FittedModel:
-    """The model of the `summed` states and of the `loose` models, whose data must be read again."""
+def _finished(
+    summed: FittedModel | None, to_reread: FittedModel | None, settings: Settings, engine: Engine
+) -> FittedModel:
+    """Add to the `summed` model the data of `to_reread`, which joins the models whose states could not be summed."""
     if summed is None:
-        assert loose is not None
-        return refit(loose, settings, engine)
-    if loose is not None:
-        part = summed_with(summed, settings, all_data(loose), engine)
-        loose = loose.having(inputs=record.check_read_again(loose.inputs, part.inputs))
+        assert to_reread is not None
+        return refit(to_reread, settings, engine)
+    if to_reread is not None:
+        part = summed_with(summed, settings, all_data(to_reread), engine)
+        to_reread = to_reread.having(inputs=record.check_read_again(to_reread.inputs, part.inputs))
         assert part.state is not None
-        summed = _joined(summed, loose).summed_into(part.state).having(settings=settings)
+        summed = _joined(summed, to_reread).summed_into(part.state).having(settings=settings)
     return solved_if_rounded(summed, engine)
 
 

@@ -14,7 +14,7 @@ from streampca.model import Settings
 from streampca.numerics.moments import Moments
 from streampca.text import counted
 
-_MOST = 0.5
+_DOMINANT_SHARE = 0.5
 _MOST_REMARKS = 4
 _MANY_SERIES = 20 * FEW
 
@@ -26,7 +26,7 @@ def notes_on(matrix: Matrix, settings: Settings, moments: Moments, tally: Tally)
     if not settings.standardize:
         yield from _dominant_series(matrix, moments, tally)
         yield from _differences_between_runs(matrix, tally)
-    yield from _twins(matrix, tally)
+    yield from _duplicate_inputs(matrix, tally)
 
 
 def _remarks(matrix: Matrix) -> Iterator[str]:
@@ -42,8 +42,8 @@ def _rows_are_series(matrix: Matrix) -> bool:
     return axes.features == (axes.time,)
 
 
-def _series(count: int, matrix: Matrix) -> str:
-    """They are called features in a plain table, and where a series is neither a whole row nor a whole column."""
+def _counted_series(count: int, matrix: Matrix) -> str:
+    """Word a count as "3 series", or as "3 features" in a plain table or where series are not rows or columns."""
     are_series = matrix.runs[0].axes.time_is_alone and "feature" not in matrix.features.dims
     return counted(count, "series", "series") if are_series else counted(count, "feature")
 
@@ -54,12 +54,12 @@ def _left_out(matrix: Matrix) -> Iterator[str]:
     if _rows_are_series(matrix):
         drops = matrix.weighted or matrix.runs[0].reading.missing == "drop-samples"
         if samples:
-            yield f"{_series(samples, matrix)} masked" + " or left out" * drops
+            yield f"{_counted_series(samples, matrix)} masked" + " or left out" * drops
         if features:
             yield f"{counted(features, 'time point')} left out"
         return
     if features:
-        yield f"{_series(features, matrix)} masked"
+        yield f"{_counted_series(features, matrix)} masked"
     if samples:
         yield f"{counted(samples, 'sample')} masked or left out"
 
@@ -70,7 +70,7 @@ def _without_variance(matrix: Matrix, moments: Moments, tally: Tally) -> Iterato
     else:
         constant, length = int(np.count_nonzero(moments.squares == 0)), moments.rows
     if constant and length > 1:
-        yield f"{_series(constant, matrix)} constant"
+        yield f"{_counted_series(constant, matrix)} constant"
     if count := tally.undivided.count:
         run = matrix.runs[tally.undivided.run]
         place = run.place([int(n) for n in np.unravel_index(tally.undivided.first, run.shape)], series=True)
@@ -89,24 +89,24 @@ def _dominant_series(matrix: Matrix, moments: Moments, tally: Tally) -> Iterator
     if count < _MANY_SERIES or len(energies) < FEW or not total:
         return
     shares = np.sort(np.partition(energies, -FEW)[-FEW:])[::-1].cumsum() / total
-    if shares[-1] > _MOST:
-        few = int((shares > _MOST).argmax())
+    if shares[-1] > _DOMINANT_SHARE:
+        few = int((shares > _DOMINANT_SHARE).argmax())
         is_dff = (matrix.runs[0].reading.normalize or "").startswith("dff")
         yield (
-            f"just {few + 1} of {_series(count, matrix)} {'hold' if few else 'holds'} {shares[few]:.0%} of the "
+            f"just {few + 1} of {_counted_series(count, matrix)} {'hold' if few else 'holds'} {shares[few]:.0%} of the "
             "variance, so the components mostly show these: consider a mask" + ", or dff:DARK" * is_dff
         )
 
 
 def _differences_between_runs(matrix: Matrix, tally: Tally) -> Iterator[str]:
-    if (share := tally.share_between_runs()) > _MOST:
+    if (share := tally.share_between_runs()) > _DOMINANT_SHARE:
         yield (
             f"about {share:.0%} of the variance lies between the runs' means, so the components mostly tell the runs "
             "apart" + ": consider --normalize demean" * (matrix.runs[0].reading.normalize is None)
         )
 
 
-def _twins(matrix: Matrix, tally: Tally) -> Iterator[str]:
+def _duplicate_inputs(matrix: Matrix, tally: Tally) -> Iterator[str]:
     alike = collections.defaultdict(list)
     for number, shares in sorted(tally.checksums.arrays.items()):
         run = matrix.runs[number]

@@ -56,6 +56,7 @@ class Forward:
     bias: Floats
     """The scores of what the shift misses of the mean."""
     gain: Floats | None
+    """With `whiten`, what each score is multiplied by."""
 
     @classmethod
     def of(cls, fitted: FittedModel, given: np.dtype[Any]) -> Self:
@@ -119,16 +120,20 @@ Placed = tuple[Box, NDArray[Any]]
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The samples' axes, then a tail of components or features, in a final order."""
+    """An output to be computed: the `stages` that rows go through, and the layout of the array that they fill.
+
+    Its axes are those of the samples and those of the `tail`, which is components or features, permuted by `order`.
+    Called with a piece, it returns that piece's box in the array and its values.
+    """
 
     name: str
     stages: Sequence[Stage]
     dtype: np.dtype[Any]
     joined: JoinedSamples
     dims: tuple[str, ...]
-    """Of the samples."""
+    """The names of the sample axes."""
     sample_axes: Sequence[tuple[Shape, Shape]]
-    """Each run's, in its own order and as they are stored."""
+    """For each run, its sample axes in their logical order, and in the order in which they are stored."""
     tail: Features
     order: Shape
     time: str | None
@@ -155,7 +160,7 @@ class Result:
 
 
 def _expanded(values: Floats, kept: NDArray[np.bool_] | None, axis: int) -> Floats:
-    """With NaN for what is not kept."""
+    """Put back, as NaN, the rows or columns that are not `kept`."""
     if kept is None or kept.all():
         return values
     full = np.full((len(values), kept.size) if axis else (kept.size, values.shape[1]), np.nan, values.dtype)
@@ -166,7 +171,7 @@ def _expanded(values: Floats, kept: NDArray[np.bool_] | None, axis: int) -> Floa
 def _result(
     name: str, stages: Sequence[Stage], fitted: FittedModel, matrix: Matrix, tail: Features, places: Sequence[int]
 ) -> Result:
-    """`places` are those of the tail's axes in the result."""
+    """Lay out a result in which the tail's axes are at the positions `places`, and the sample axes fill the rest."""
     joined, first = matrix.joined, matrix.runs[0]
     rank = len(joined.shape) + len(places)
     sample_numbers, tail_numbers = iter(range(len(joined.shape))), iter(range(len(joined.shape), rank))
@@ -191,7 +196,7 @@ def scores(fitted: FittedModel, matrix: Matrix) -> Result:
 
 
 def reconstruction(fitted: FittedModel, matrix: Matrix) -> Result:
-    """In the input's own shape, with its own labels, or else the model's for the axes that are not time."""
+    """Describe the denoised data. It has the input's shape and labels, or the model's labels where it has none."""
     run, model = matrix.runs[0], fitted.features
     own = features_of(run)
     known = {dim: labels for dim, labels in model.coords.items() if dim in own.dims and dim != model.time}
@@ -202,7 +207,10 @@ def reconstruction(fitted: FittedModel, matrix: Matrix) -> Result:
 
 
 def data_from_scores(fitted: FittedModel, matrix: Matrix) -> Result:
-    """Laid out as the model's first input was; scores with fewer axes than its samples get the features last."""
+    """Describe the data that the scores in `matrix` stand for, laid out as the model's first input was.
+
+    If the scores have fewer sample axes than that input, the features come last.
+    """
     model, run = fitted.features, matrix.runs[0]
     dims = [dim for dim in model.input_dims if dim not in model.dims]
     rank = len(run.sample_shape)

@@ -27,7 +27,7 @@ def check_solver(name: object) -> None:
 
 
 def retuned(settings: Settings, n_components: Any = ..., solver: str | None = None) -> Settings:
-    """`settings` with another k or solver. `...` and None leave them as they are."""
+    """Return `settings` with another k or solver. `...` keeps k, since None means all; None keeps the solver."""
     if solver is not None:
         check_solver(solver)
         settings = replace(settings, solver=solver)
@@ -41,13 +41,17 @@ def check_unchanged(fitted: FittedModel, settings: Settings) -> None:
 
 
 def solved(fitted: FittedModel, settings: Settings, engine: Engine, *, reread: bool) -> FittedModel:
-    """The model with the solution that `settings` ask for. Without `reread`, no input is read for it."""
+    """Return the model with the solution that `settings` ask for, by the cheapest way that works.
+
+    The ways are to cut the solution that it has, to solve its state, and to `refit`. Without `reread`, no input is
+    read: a model that needs them raises `AccuracyError`.
+    """
     check_unchanged(fitted, settings)
     if reread:
         fitted = converted(fitted, settings, engine)
         if not settings.allows(fitted.solver):
             return refit(fitted, settings, engine)
-    if solution := _in_hand(fitted, settings):
+    if solution := _existing_solution(fitted, settings):
         return fitted.having(settings=settings, solution=solution)
     if (state := fitted.state) is None:  # it has only the batches that it holds
         return refit(fitted, settings, engine)
@@ -56,7 +60,7 @@ def solved(fitted: FittedModel, settings: Settings, engine: Engine, *, reread: b
         return fitted.having(settings=settings, solution=solution)
     except NeedsDataError as error:
         reason = str(error)
-    if state.is_sufficient:  # but rounded
+    if state.is_sufficient:  # so only its float32 products were too coarse
         if not (reread and record.can_reread(fitted)):
             raise AccuracyError(reason)
         return refit(fitted.having(state=None), settings, engine, exactly_by=fitted.solver)
@@ -65,8 +69,8 @@ def solved(fitted: FittedModel, settings: Settings, engine: Engine, *, reread: b
     return refit(fitted, settings, engine)
 
 
-def _in_hand(fitted: FittedModel, settings: Settings) -> Solution | None:
-    """The solution that the model has, or its first part, if that is what is wanted."""
+def _existing_solution(fitted: FittedModel, settings: Settings) -> Solution | None:
+    """Return the model's solution, cut to the wanted k; or None if it has none that is long enough."""
     wanted = settings.n_components
     if fitted.solution is None or wanted == fitted.settings.n_components:
         return fitted.solution
@@ -80,7 +84,10 @@ def _in_hand(fitted: FittedModel, settings: Settings) -> Solution | None:
 
 
 def solved_if_rounded(fitted: FittedModel, engine: Engine) -> FittedModel:
-    """The model, solved at once if its products are rounded: reading a result later may not read the files again."""
+    """Solve the model now if its state has float32 products, and otherwise leave that until a result is needed.
+
+    Such a solve may have to read the files again, which reading an attribute later is not allowed to do.
+    """
     settings = fitted.settings
     too_few = settings.n_components == "mle" and fitted.moments.weight < fitted.features.count
     if fitted.state and fitted.state.is_rounded and not too_few and record.can_reread(fitted):
@@ -89,7 +96,7 @@ def solved_if_rounded(fitted: FittedModel, engine: Engine) -> FittedModel:
 
 
 def converted(fitted: FittedModel, settings: Settings, engine: Engine) -> FittedModel:
-    """The model with the state of the solver that `settings` name, if that solver can make it without the inputs."""
+    """Switch the model to the solver that `settings` name, if that needs no input. Otherwise return it as it is."""
     if settings.allows(fitted.solver) or (fitted.state is None and not fitted.held):
         return fitted
     if not (convert := solvers.find(settings.solver).convert):
@@ -107,7 +114,10 @@ def all_data(fitted: FittedModel, new: Sequence[Run] = ()) -> Matrix:
 def refit(
     fitted: FittedModel, settings: Settings, engine: Engine, new: Sequence[Run] = (), *, exactly_by: str | None = None
 ) -> FittedModel:
-    """The solved model of all its data, read again, and of `new`. `exactly_by` names a solver that must not round."""
+    """Fit again on all the model's data and the `new` runs, and check that the old inputs are unchanged.
+
+    `exactly_by` names the solver to use, and forbids it to round in float32.
+    """
     problem = Problem(all_data(fitted, new), settings, rounding=not (exactly_by or fitted.held), start=fitted.solution)
     engine = engine.less(fitted.nbytes)
     whole = execute(make_plan(problem, engine, exactly_by), engine)

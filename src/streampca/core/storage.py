@@ -17,6 +17,7 @@ class StoredModel:
 
     fitted: FittedModel
     place: str
+    """The folder's resolved path."""
     token: str
     """Tells this version of the folder from any that someone else has saved since."""
 

@@ -31,6 +31,8 @@ _SCORES = ReadOptions(dataset="scores", features=(-1,), unwritten="fill")
 
 @dataclass(frozen=True)
 class Output:
+    """A file or folder to stream a result to."""
+
     path: AnyPath
     overwrite: bool
     protected: Sequence[str] = ()
@@ -42,7 +44,7 @@ class Output:
 
 
 def check_output(out: Output, source: Source) -> None:
-    """Before any work that would be lost."""
+    """Refuse an output that cannot be written. Call this before a fit, whose work would otherwise be lost."""
     from streampca.store import guard, outputs
 
     outputs.check_output_kind(out.path)
@@ -59,7 +61,7 @@ def transform(fitted: FittedModel, source: Source, engine: Engine, out: Output |
 
 
 def _of_batches(fitted: FittedModel, source: Source, engine: Engine) -> Floats:
-    """Joined along time where that is a sample axis, and otherwise along the first."""
+    """Transform each batch, and join the scores along time if that is a sample axis, or else along the first."""
     parts: list[Floats] = []
     for batch in map(source.of_batch, source.batches or ()):
         matrix = batch.matrix(fitted.features)
@@ -99,6 +101,7 @@ def inverse_transform(fitted: FittedModel, scores: Any, engine: Engine, out: Out
 
 
 def _stream(fitted: FittedModel, matrix: Matrix, result: Result, engine: Engine, out: Output | None) -> Floats | None:
+    """Compute `result` in one pass over `matrix`, and return it as an array or write it to `out`."""
     size = math.prod(result.shape) * result.dtype.itemsize
     model_bytes = fitted.nbytes + fitted.overlay_bytes(besides=matrix.overlays)
     tail = None if result.name == "scores" else result.tail
@@ -132,6 +135,8 @@ def _stream(fitted: FittedModel, matrix: Matrix, result: Result, engine: Engine,
 
 @dataclass(frozen=True)
 class _Writing:
+    """Writes a placed piece. It is a class and not a closure so that it can be pickled for a cluster."""
+
     write: Callable[[Box, NDArray[Any]], None]
 
     def __call__(self, placed: Placed) -> None:
@@ -142,6 +147,7 @@ class _Writing:
 def _destination(
     fitted: FittedModel, matrix: Matrix, result: Result, chunks: Shape, out: Output | None
 ) -> Iterator[tuple[Floats | None, _Writing]]:
+    """Yield the array in memory, or None if there is an `out`, and what writes each piece to it."""
     if out is None:
         array = np.empty(result.shape, result.dtype)
         yield array, _Writing(array.__setitem__)

@@ -23,7 +23,7 @@ from streampca.model import FittedModel, Settings
 from streampca.planning.planner import NothingLeftError, Plan, make_plan
 from streampca.solvers.base import Problem
 
-_SUMMED_AT_ONCE = 2048
+_NARROW_FEATURES = 2048
 """Up to this many features, batches go into a d × d state from the first row on."""
 
 
@@ -35,22 +35,34 @@ def update(
     engine: Engine,
     watch: Watch | None = None,
 ) -> FittedModel | None:
-    """The model with what is new in `source`, perhaps not solved yet; the same object if there is nothing to add.
+    """Add what is new in `source`. The result may be unsolved, and is `fitted` itself if nothing has changed.
 
-    Files are compared with the model's record first. Arrays in memory have no identity, so all their rows are added.
+    `fitted` is None for a first `partial_fit`. Files are compared with the model's record first. Arrays in memory have
+    no identity, so all their rows are added.
     """
-    features = fitted.features if fitted else None
-    if not locations(source.arrays):
-        matrix = source.matrix(features).with_weights(weights)
-        with suppress(NothingLeftError):
-            return _with_batch(fitted, settings, matrix, engine) if matrix.rows else fitted
-        return fitted
+    if locations(source.arrays):
+        return _add_files(fitted, settings, source, weights, engine, watch)
+    matrix = source.matrix(fitted.features if fitted else None).with_weights(weights)
+    with suppress(NothingLeftError):
+        return _add_batch(fitted, settings, matrix, engine) if matrix.rows else fitted
+    return fitted
 
+
+def _add_files(
+    fitted: FittedModel | None,
+    settings: Settings,
+    source: Source,
+    weights: ArrayLike | None,
+    engine: Engine,
+    watch: Watch | None,
+) -> FittedModel | None:
+    """Find the parts of the files that the model's record lacks, and add them."""
+    features = fitted.features if fitted else None
     if features and source.are_flat():
         source = source.as_flat()
-    known = WorkingRecord(fitted, engine, watch)
-    runs = (new_frames if source.stacked else new_data).new_runs(source, known)
-    fitted = fitted and known.applied_to(fitted)
+    working = WorkingRecord(fitted, engine, watch)
+    runs = (new_frames if source.stacked else new_data).new_runs(source, working)
+    fitted = fitted and working.applied_to(fitted)  # the record now follows files that were moved or copied
     if fitted and (runs or settings != fitted.settings):
         fitted = record.with_urls(fitted, source.arrays)
     if runs:
@@ -58,17 +70,17 @@ def update(
             raise DataError("the model has a part of these inputs already, so sample_weight does not fit what is new")
         source.check_confounds()
         try:
-            fitted = _with_files(fitted, settings, source.matrix_of(runs, features).with_weights(weights), engine)
+            fitted = _add_runs(fitted, settings, source.matrix_of(runs, features).with_weights(weights), engine)
         except NothingLeftError as error:
-            known.tell(str(error))
+            working.tell(str(error))
     return fitted and remembering_paths(fitted, source)
 
 
-def _with_files(fitted: FittedModel | None, settings: Settings, matrix: Matrix, engine: Engine) -> FittedModel:
-    """The model with `matrix` added, and entered in its record."""
+def _add_runs(fitted: FittedModel | None, settings: Settings, matrix: Matrix, engine: Engine) -> FittedModel:
+    """Add parts of files that are known to be new: into the model's state if it can, or else by fitting again."""
     if fitted is None:
         return solved_if_rounded(execute(make_plan(Problem(matrix, settings, is_all=False), engine), engine), engine)
-    fitted = _prepared(fitted, settings, matrix, engine)
+    fitted = _ready_for(fitted, settings, matrix, engine)
     if not takes_in(fitted, settings):
         return refit(fitted, settings, engine, matrix.runs)
     rounding = fitted.state is not None and fitted.state.is_rounded and record.can_reread(fitted)
@@ -84,17 +96,17 @@ def _with_files(fitted: FittedModel | None, settings: Settings, matrix: Matrix, 
     return solved_if_rounded(grown, engine)
 
 
-def _with_batch(fitted: FittedModel | None, settings: Settings, matrix: Matrix, engine: Engine) -> FittedModel:
-    """The model with `matrix` added, whose values cannot be read again."""
+def _add_batch(fitted: FittedModel | None, settings: Settings, matrix: Matrix, engine: Engine) -> FittedModel:
+    """Add rows that cannot be read again: into the model's state, into a first state, or else to its held rows."""
     if fitted is None:
         fitted = FittedModel(settings, matrix.runs[0].reading, matrix.features, settings.solver, None)
-    fitted = _prepared(fitted, settings, matrix, engine)
+    fitted = _ready_for(fitted, settings, matrix, engine)
     if takes_in(fitted, settings):
         part = summed_with(fitted, settings, matrix, engine)
     elif plan := _plan_first_state(fitted, settings, matrix, engine):
         part = execute(plan, engine.less(fitted.held_bytes))
     else:
-        return overlap.with_batch_mark(_holding(fitted, settings, matrix, engine))
+        return overlap.with_batch_mark(_hold_rows(fitted, settings, matrix, engine))
     grown = fitted if fitted.unrecorded else fitted.without_borrowed()
     grown = grown.having(
         settings=settings,
@@ -109,8 +121,8 @@ def _with_batch(fitted: FittedModel | None, settings: Settings, matrix: Matrix, 
     return overlap.with_batch_mark(grown)
 
 
-def _prepared(fitted: FittedModel, settings: Settings, matrix: Matrix, engine: Engine) -> FittedModel:
-    """The model, once it is known that `matrix` can join it, with the state that `settings` ask for."""
+def _ready_for(fitted: FittedModel, settings: Settings, matrix: Matrix, engine: Engine) -> FittedModel:
+    """Refuse changed settings or other steps along time, and switch the model to the solver that is asked for."""
     check_unchanged(fitted, settings)
     run = matrix.runs[0]
     time = None if run.axes.time not in run.axes.features else run.axes.features.index(run.axes.time)
@@ -130,7 +142,10 @@ def takes_in(fitted: FittedModel, settings: Settings) -> bool:
 def summed_with(
     fitted: FittedModel, settings: Settings, matrix: Matrix, engine: Engine, *, rounding: bool = False
 ) -> FittedModel:
-    """The model of `matrix` alone, but for its state, which holds that of `fitted` too."""
+    """Read `matrix`, and merge the state of `fitted` into the new one. `rounding` allows float32 products.
+
+    Only the state of the result covers all the data. Its record, passes and notes are those of `matrix` alone.
+    """
     assert fitted.state is not None
     rank, engine = fitted.state.rank_for(settings), engine.less(fitted.nbytes)
     settings = replace(settings, solver=fitted.solver)
@@ -145,14 +160,18 @@ def _size_with(fitted: FittedModel, matrix: Matrix) -> tuple[int, int]:
 
 
 def _plan_first_state(fitted: FittedModel, settings: Settings, matrix: Matrix, engine: Engine) -> Plan | None:
-    """The plan for summing the held batches and `matrix` into a state, if it is time for one."""
+    """Plan to sum the held batches and `matrix` into a first state, or return None to go on holding rows.
+
+    A state is due if the user named a solver that always has one, if the data is narrow or has as many rows as
+    features, or if the rows no longer fit in memory.
+    """
     name = solvers.FOR_BATCHES if settings.solver == "auto" else settings.solver
     when = solvers.find(name).sums_batches
     if fitted.inputs or fitted.unrecorded or when == "never":
         return None
     rows, size = _size_with(fitted, matrix)
     insisted = when == "always" and settings.solver != "auto"
-    if not (insisted or matrix.columns <= max(_SUMMED_AT_ONCE, rows) or size > batches.room_for(engine.budget.room)):
+    if not (insisted or matrix.columns <= max(_NARROW_FEATURES, rows) or size > batches.room_for(engine.budget.room)):
         return None
     everything = replace(matrix, runs=(*batches.held_runs(fitted), *matrix.runs))
     problem = Problem(everything, replace(settings, solver=name), rounding=False, is_all=False, needs_state=True)
@@ -164,8 +183,8 @@ def _plan_first_state(fitted: FittedModel, settings: Settings, matrix: Matrix, e
         return None
 
 
-def _holding(fitted: FittedModel, settings: Settings, matrix: Matrix, engine: Engine) -> FittedModel:
-    """The model with the rows of `matrix` kept as they are."""
+def _hold_rows(fitted: FittedModel, settings: Settings, matrix: Matrix, engine: Engine) -> FittedModel:
+    """Add the rows of `matrix` to those that the model holds as they are."""
     rows, size = _size_with(fitted, matrix)
     if size > batches.room_for(engine.budget.room):
         raise BudgetError(

@@ -34,7 +34,7 @@ from streampca.store.schema import state_id
 from streampca.store.schema_inputs import encode_reading
 
 _log = logging.getLogger("streampca")
-_USUAL_COUNT = 10
+_DEFAULT_COMPONENTS = 10
 
 
 def fit(
@@ -88,24 +88,26 @@ def fit(
     options = {
         each.name: parameters.pop(each.name) for each in dataclasses.fields(ReadOptions) if each.name in parameters
     }
-    pca, strict = PCA(**{"n_components": _USUAL_COUNT, **parameters}), "n_components" in parameters
+    pca = PCA(**{"n_components": _DEFAULT_COMPONENTS, **parameters})
+    strict = "n_components" in parameters  # only a k that the user chose is refused for being too large
     settings, resources = pca.settings, pca.resources
+    # `check_fit` runs only if the masks, weights or confounds are too large to load, to name a budget that would do.
     with refusing_whole_job(pca.memory, lambda: check_fit(data, options, settings, resources, scores=bool(scores))):
         source = source_for(data, None, options)
         if source.batches is not None:
             raise UsageError("an iterator cannot be planned or resumed: use PCA.fit, then save")
         source.matrix()  # loads each input's own overlays
-    job = None if dry_run else _Job(source, settings, out, scores, overwrite)
+    job = None if dry_run else _ResumableFit(source, settings, out, scores, overwrite)
     with resources.engine() as engine:
         plan = core.plan_fit(source, settings, engine, scores=None if scores is None else "file", strict=strict)
         if on_plan:
             on_plan(plan)
-        return (
-            pca if job is None else PCA.from_model(job.run(plan, engine, checkpoint_every, strict), **vars(resources))
-        )
+        if job is None:
+            return pca
+        return PCA.from_model(job.run(plan, engine, checkpoint_every, strict), **vars(resources))
 
 
-class _Job:
+class _ResumableFit:
     """A fit's outputs and checkpoints. Making one refuses outputs that may not be written."""
 
     def __init__(
@@ -117,12 +119,13 @@ class _Job:
         self.source, self.out, self.scores, self.overwrite = source, out, scores, overwrite
         self.key = _job_key(source, settings)
         self.checkpoints = Checkpoints(f"{absolute(os.fspath(out))}.partial", self.key or "")
-        self.last_step = f"saving, with the scores {scores and resolve(scores)}"
-        self.is_saved = not overwrite and _was_saved(out, self.checkpoints, self.last_step)
+        self.final_checkpoint = f"saving, with the scores {scores and resolve(scores)}"
+        """The name of the checkpoint that holds the finished model's digest."""
+        self.is_saved = not overwrite and _was_saved(out, self.checkpoints, self.final_checkpoint)
         _check_outputs(source, out, scores, overwrite or self.is_saved)
 
     def run(self, plan: Plan, engine: Engine, checkpoint_every: float, strict: bool) -> StoredModel:
-        """Do what is left of the fit, of saving it and of the scores."""
+        """Fit, save the model and write the scores, skipping what a killed run of the same job had done."""
         with locked(self.out):
             if self.overwrite:
                 self.checkpoints.clear()
@@ -134,8 +137,9 @@ class _Job:
             else:
                 journal = Journal(self.checkpoints, checkpoint_every) if self.key else None
                 fitted = core.fit(self.source, plan, dataclasses.replace(engine, journal=journal), strict=strict)
-                if self.key and (self.scores is not None or self.checkpoints.exist):  # the job does not end with saving
-                    self.checkpoints.save(self.last_step, {"state": np.array([state_id(fitted)])})
+                # If the job is killed between saving and its end, the next run must know the model as its own.
+                if self.key and (self.scores is not None or self.checkpoints.exist):
+                    self.checkpoints.save(self.final_checkpoint, {"state": np.array([state_id(fitted)])})
                 stored = save_model(fitted, self.out, overwrite=self.overwrite)
             if self.scores is not None:
                 output = transform.Output(self.scores, self.overwrite or self.is_saved, [os.fspath(self.out)])
@@ -144,10 +148,10 @@ class _Job:
         return stored
 
 
-def _was_saved(out: AnyPath, checkpoints: Checkpoints, last_step: str) -> bool:
+def _was_saved(out: AnyPath, checkpoints: Checkpoints, final_checkpoint: str) -> bool:
     """Whether the model at `out` is the one that this job saved before it was killed."""
     with suppress(StoreError, InputNotFoundError):
-        if checkpoints.exist and (saved := checkpoints.load(last_step)):
+        if checkpoints.exist and (saved := checkpoints.load(final_checkpoint)):
             return bool(read_attrs(out)[0]["state"] == saved["state"][0])
     return False
 
@@ -162,7 +166,7 @@ def _check_outputs(source: Source, out: AnyPath, scores: AnyPath | None, overwri
 
 
 def _job_key(source: Source, settings: Settings) -> str | None:
-    """All that a checkpoint depends on; None if an input could change without our noticing."""
+    """Describe all that a checkpoint depends on, or return None if an input could change without our noticing."""
     if any(run.stamp is None for run in source.runs):
         return None
     overlays = hashlib.sha256()

@@ -148,12 +148,16 @@ def watch(
 def _update(
     model: AnyPath, inputs: Any, n_components: Any, solver: str | None, keywords: Mapping[str, Any], watch: Watch | None
 ) -> Update:
+    """Under the model's lock, load it, add what is new, and solve and save it if anything has changed."""
     resources, options = Resources().take_from(keywords)
-    sizes = Footprint.of(model)  # a missing model is not a lock that cannot be taken
+    footprint = Footprint.of(model)  # before the lock, so that a missing model is reported as missing
 
     def check_budget() -> None:
-        new = [(inputs, sizes.reading)] if inputs is not None else [(list(paths), own) for paths, own in sizes.patterns]
-        check_update([sizes], new, options, n_components, solver, resources)
+        if inputs is None:
+            new = [(list(paths), reading) for paths, reading in footprint.patterns]
+        else:
+            new = [(inputs, footprint.reading)]
+        check_update([footprint], new, options, n_components, solver, resources)
 
     with locked(model), refusing_whole_job(resources.memory, check_budget):
         stored = load_model(model, resources.memory)
@@ -163,29 +167,33 @@ def _update(
         settings = retuned(before.settings, n_components, solver)
         with resources.engine() as engine:
             for source in _sources(before, model, inputs, options, watch):
-                own = _less_other_overlays(engine, fitted, source.reading)
+                source_engine = _less_other_overlays(engine, fitted, source.reading)
                 with waiting(watch):
-                    fitted = core.update(fitted, settings, source, None, own, watch) or fitted
+                    fitted = core.update(fitted, settings, source, None, source_engine, watch) or fitted
             if fitted is not before or settings != before.settings:
                 fitted = solved(fitted, settings, _less_other_overlays(engine, fitted, fitted.reading), reread=True)
                 if n_components is not ... and not watch:
                     check_fitted(fitted)
                 stored = save_model(fitted, model, replaces=stored.token)
-    added = tuple(dict.fromkeys(entry.name for entry in fitted.inputs[len(before.inputs) :]))
-    new_samples = fitted.moments.weight - before.moments.weight
+    return _describe_change(before, fitted, PCA.from_model(stored, **vars(resources)))
+
+
+def _describe_change(before: FittedModel, after: FittedModel, pca: PCA) -> Update:
+    added = tuple(dict.fromkeys(entry.name for entry in after.inputs[len(before.inputs) :]))
+    new_samples = after.moments.weight - before.moments.weight
     added = added or ("the arrays given",) * bool(new_samples)
-    return Update(PCA.from_model(stored, **vars(resources)), added, new_samples, fitted.solution is not before.solution)
+    return Update(pca, added, new_samples, after.solution is not before.solution)
 
 
 def _less_other_overlays(engine: Engine, fitted: FittedModel, reading: ReadOptions) -> Engine:
-    """A plan counts the overlays of the inputs that it reads, and the model may hold those of others."""
+    """Take from the budget the model's overlays that `reading` does not use. A plan counts only those it does."""
     return engine.less(fitted.overlay_bytes(besides=[*fitted.features.overlays, *reading.overlays]))
 
 
 def _sources(
     fitted: FittedModel, model: AnyPath, inputs: Any, options: Mapping[str, Any], watch: Watch | None
 ) -> Iterator[Source]:
-    """The `inputs`, opened; or without any, a source for each group of paths that the model has recorded."""
+    """Open `inputs`; or without any, yield a source for each group of paths that the model has recorded."""
     listed = inputs if isinstance(inputs, list | tuple) else () if inputs is None else [inputs]
     if not all(isinstance(item, str | os.PathLike) for item in listed):
         source = source_for(inputs, fitted, options)
@@ -197,10 +205,10 @@ def _sources(
         reading, paths = with_options(remembered, options), []
         with waiting(watch):
             # Files that were recorded may have been cleared away, and those that are watched for may be yet to come.
-            paths = formats.expand(patterns if listed and not watch else list(filter(_matches, patterns)))
+            paths = formats.expand(patterns if listed and not watch else list(filter(_has_matches, patterns)))
         paths = [path for path in paths if os.path.realpath(path) != str(resolve(model))]
         found |= bool(paths)
-        if arrays := _open(paths, reading, watch):
+        if arrays := _open_ready(paths, reading, watch):
             source = Source(reading, arrays, tuple(map(absolute, patterns)), model=fitted.features)
             check_replay(source, fitted)
             yield source
@@ -209,14 +217,15 @@ def _sources(
         tell(f"no input was found: nothing matches {groups[-1][0][-1]}")
 
 
-def _matches(pattern: str) -> bool:
+def _has_matches(pattern: str) -> bool:
     try:
         return bool(formats.expand([pattern]))
     except InputNotFoundError:  # a broken link among the matches must not hide the others
         return glob.has_magic(pattern) and bool(glob.glob(os.path.expanduser(pattern), recursive=True))
 
 
-def _open(paths: Sequence[str], reading: ReadOptions, watch: Watch | None) -> tuple[Array, ...]:
+def _open_ready(paths: Sequence[str], reading: ReadOptions, watch: Watch | None) -> tuple[Array, ...]:
+    """Open the files. In a watch, return none if they make one run that cannot grow, and some do not open yet."""
     arrays = open_paths(paths, reading, lambda: waiting(watch))
     opened = {file for array in arrays for file in (array.header.location, *array.header.members)}
     is_one_run = reading.per_run and (reading.stack or any(map(formats.is_acquisition, arrays)))
