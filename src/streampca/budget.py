@@ -35,7 +35,7 @@ def parse_size(size: object) -> int:
 
 
 def format_size(size: float) -> str:
-    """Rounded up to three digits, so that a budget named in a message does do."""
+    """Write a size with three digits, rounded up so that a budget named in a message is enough."""
     power = min(5, int(math.log10(max(size, 1))) // 3)
     number = size / 1000**power
     unit = 10.0 ** (math.floor(math.log10(max(number, 1))) - 2)
@@ -44,7 +44,10 @@ def format_size(size: float) -> str:
 
 @functools.lru_cache(maxsize=4)
 def _default_total(second: int, threads: int | None, reserved: int) -> int:
-    """Looked up once a second at most, since that takes as long as a small fit."""
+    """Return half of the available memory, or less under `ulimit`.
+
+    `second` only keys the cache: the look-up takes as long as a small fit, so it is made once a second at most.
+    """
     # Under `ulimit`, what is reserved for the process is mapped already. A quarter is for holes in the heap.
     rooms = [limit.room(threads or parse_threads(None)) * 3 // 4 for limit in resources.address_space_limits()]
     return min([_coarse(available_memory() // 2), *(reserved + _coarse(room) for room in rooms)])
@@ -66,8 +69,10 @@ def parse_threads(threads: int | None) -> int:
 
 @dataclass(frozen=True)
 class Budget:
+    """The memory that a job may use: `total` is what the user sees, and `room` what our arrays may take."""
+
     given: int | None = None
-    """None for half of what is available."""
+    """The limit in bytes, or None for half of what is available."""
     reserved: int = 0
     """What is spoken for before the job starts."""
     threads: int | None = None
@@ -89,6 +94,7 @@ class Budget:
 
     @property
     def room(self) -> float:
+        """The bytes that are left for arrays, after what is reserved and some slack."""
         return (self.total - self.reserved) * (1 - _SLACK)
 
     def less(self, size: int) -> "Budget":
@@ -99,6 +105,7 @@ class Budget:
         return int(size / (1 - _SLACK)) + self.reserved + 1
 
     def refusal(self, what: str, size: float, remedy: str = "") -> BudgetError:
+        """Return the error that says that `what` needs `size` bytes of room, and names a total that would do."""
         if any(limit.room(1) < size for limit in resources.address_space_limits()):
             remedy += "; the limit that `ulimit -v` or `-d` sets may have to be raised too"
         return BudgetError(
@@ -144,12 +151,16 @@ def loading_within(budget: Budget) -> Iterator[None]:
 
 
 def check_loading(budget: Budget, what: str, size: int) -> None:
+    """Like `Budget.check`, but raise `NotLoadedError`, on which the caller can price the whole job."""
     if size > budget.room:
         raise NotLoadedError(str(budget.refusal(what, size, " for that, and work on it needs more")))
 
 
 def admit(what: str, size: int) -> None:
-    """Refuse to allocate `size` bytes more than fit. Outside a job, the budget is the default one."""
+    """Refuse to load `size` bytes if they do not fit beside what `spend` has noted inside `loading_within`.
+
+    Outside such a block, the budget is the default one.
+    """
     allowance = _current.get() or _Allowance(Budget())
     check_loading(allowance.budget, what, allowance.spent + size)
 

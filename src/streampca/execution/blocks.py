@@ -30,11 +30,13 @@ class Schedule:
 
     side: Side
     lines: int
-    """How many are in a piece."""
+    """How many lines are in a piece."""
     tile_lines: int
+    """How many lines are in a tile."""
     bytes: int
-    """The job's peak."""
+    """The job's peak memory."""
     seconds: float
+    """The job's estimated running time."""
     staging: Staging = "none"
     """Where the data is decoded to before the passes, if anywhere."""
     threads: int = 1
@@ -71,7 +73,7 @@ def lines_in(shape: Shape, axes: Shape) -> int:
 
 
 Witness = Callable[[int, Box, NDArray[Any]], None]
-"""Is shown each tile as it is stored: the number of its run, its box and its values."""
+"""A callback that gets each tile before masks and steps, for the checksums: its run's number, its box and values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +83,7 @@ class Blocks:
     matrix: Matrix
     schedule: Schedule
     ahead: dict[int, list[NDArray[Any]]] = field(default_factory=dict)
-    """A tile that was read early, for a look at the data, and waits for its pass."""
+    """By block, tiles that `Reader.first_piece` read early, kept so that the pass need not read them again."""
 
     @cached_property
     def by_rows(self) -> bool:
@@ -90,15 +92,15 @@ class Blocks:
     @cached_property
     def tiles(self) -> Tiles:
         """The tiles, one for each block. For blocks of columns, those of one run stand for all the runs."""
-        runs, way = self.matrix.runs, self.schedule
-        if not self.by_rows:
+        runs, schedule = self.matrix.runs, self.schedule
+        if not self.by_rows:  # the run whose smallest tile has the most features
             runs = (max(runs, key=lambda run: math.prod(self._tile(run, 1)) // math.prod(run.sample_shape)),)
-        return Tiles(runs, [grid_of(run, self._tile(run, way.tile_lines)) for run in runs])
+        return Tiles(runs, [grid_of(run, self._tile(run, schedule.tile_lines)) for run in runs])
 
     def _tile(self, run: Run, lines: int) -> Shape:
-        way = self.schedule
-        unit = unit_of(run.header) if way.aligned and way.staging == "none" else (1,) * len(run.shape)
-        return block_shape(run, way.side, unit, lines)
+        schedule = self.schedule
+        unit = unit_of(run.header) if schedule.aligned and schedule.staging == "none" else (1,) * len(run.shape)
+        return block_shape(run, schedule.side, unit, lines)
 
     def piece_shape(self, run: Run, tile: Shape) -> Shape:
         """Equal pieces of a tile, none with more lines than were planned for."""
@@ -136,7 +138,7 @@ class Blocks:
             yield next(parts) if self.by_rows else self._join(parts, lead, part, workspace)
 
     def _boxes(self, number: int, box: Box) -> list[tuple[int, Box]]:
-        """What a box of `tiles` takes from each run."""
+        """Return each run's number and box for a box of `tiles`: one run for rows, and every run for columns."""
         if self.by_rows:
             return [(number, box)]
         features = [box[axis] for axis in self.tiles.runs[0].axes.features]
@@ -148,6 +150,7 @@ class Blocks:
         return [(own, of(run)) for own, run in enumerate(self.matrix.runs)]
 
     def read(self, block: int, workspace: Workspace) -> list[NDArray[Any]]:
+        """Read a block's tile from each run that it covers, into parts of one buffer that are aligned to 64 bytes."""
         runs, boxes = self.matrix.runs, self._boxes(*self.tiles[block])
         sizes = [-(-math.prod(shape_of(box)) * runs[own].header.dtype.itemsize // 64) * 64 for own, box in boxes]
         buffer, stored = workspace.bytes("tile", sum(sizes)), []
@@ -157,7 +160,7 @@ class Blocks:
         return stored
 
     def _join(self, parts: Iterator[Piece], lead: Run, box: Box, workspace: Workspace) -> Piece:
-        """The same columns of every run, one above the other."""
+        """Stack the pieces that hold the same columns of each run into one piece with all the rows."""
         final = final_box(lead, box)
         columns = self.matrix.features.columns_in(tuple(final[axis] for axis in lead.axes.features))
         if len(self.matrix.runs) == 1:

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 def retry_without_missing(matrix: Matrix, engine: Engine, job: Callable[[Matrix], T]) -> T:
-    """`job(matrix)`, less whatever turns out to be missing and may be left out."""
+    """Return `job(matrix)`. If it meets a value that is not finite, leave out what may be, and call it again."""
     while True:
         try:
             return job(matrix)
@@ -34,7 +34,11 @@ def retry_without_missing(matrix: Matrix, engine: Engine, job: Callable[[Matrix]
 
 
 def without_missing(matrix: Matrix, engine: Engine) -> Matrix:
-    """After a pass has met a value that is not finite: the matrix less what may be left out, or an error."""
+    """Find why a pass met a value that is not finite, and return a matrix for another try, or raise.
+
+    Each call takes the next step that changes anything: it masks the series that are missing throughout the first run;
+    it applies the option `missing` to the other gaps; or, with nothing missing, it blames overflow.
+    """
     engine = engine.less(matrix.overlay_bytes)
     if not matrix.settled:
         matrix = replace(matrix, settled=True)
@@ -65,8 +69,8 @@ class _Marks:
         self.flags |= other.flags
 
 
-def _counting(run: Run, box: Box, found: Flags) -> Flags:
-    """`found`, where it is not masked."""
+def _unmasked(run: Run, box: Box, found: Flags) -> Flags:
+    """Clear, in place, the flags of `found` at the values in `box` that are masked, and return it."""
     features = run.kept_features
     if features is not None and run.averages:
         features = anywhere(features, run.axes.time)
@@ -79,20 +83,23 @@ def _counting(run: Run, box: Box, found: Flags) -> Flags:
     return found
 
 
-def _place(run: Run, box: Box, found: Flags) -> str:
+def _first_place(run: Run, box: Box, found: Flags) -> str:
     """The first place that is marked, as an index into the file's own array."""
     offsets = np.unravel_index(found.argmax(), found.shape)
     return run.place([part.start + int(offset) for part, offset in zip(box, offsets, strict=True)])
 
 
 def _search(run: Run, engine: Engine, over: tuple[int, ...], pick: Callable[[Run, Box, Flags], Flags]) -> Flags:
-    """For each position off the axes `over`, whether `pick` marks any value there, given where the NaNs are."""
+    """Read the run, and flag each position at which `pick` marks any value along the axes `over`.
+
+    `pick` is given the run, a box, and where the NaNs in that box are. An infinity that is not masked is an error.
+    """
     shape = tuple(1 if axis in over else size for axis, size in enumerate(run.shape))
 
     def visit(marks: _Marks, number: int, run: Run, box: Box, values: NDArray[Any], workspace: Workspace) -> None:
-        if (infinite := _counting(run, box, np.isinf(values))).any():
+        if (infinite := _unmasked(run, box, np.isinf(values))).any():
             raise DataError(
-                f"{run.header.name} holds an infinity at {_place(run, box, infinite)}: correct it or mask it"
+                f"{run.header.name} holds an infinity at {_first_place(run, box, infinite)}: correct it or mask it"
             )
         marks.mark(box, pick(run, box, np.isnan(values)))
 
@@ -101,14 +108,17 @@ def _search(run: Run, engine: Engine, over: tuple[int, ...], pick: Callable[[Run
 
 
 def _empty_series(run: Run, engine: Engine) -> Flags:
-    """The series that count and have no value at all."""
+    """Flag the series that are not masked and have no value at all."""
     assert run.axes.time is not None
-    present = _search(run, engine, (run.axes.time,), lambda run, box, gaps: _counting(run, box, ~gaps))
+    present = _search(run, engine, (run.axes.time,), lambda run, box, gaps: _unmasked(run, box, ~gaps))
     return ~present & run.kept_series
 
 
 def _absent_series(run: Run, engine: Engine) -> Flags | None:
-    """The whole samples and whole features that have no value. Not those that are masked, as masks may differ."""
+    """Flag the whole samples and whole features that have no value, or return None if there are none.
+
+    Those that the run masks are not flagged, since another run may have another mask.
+    """
     time = run.axes.time
     if time is None or run.shape[time] == 1 or run.header.dtype.kind != "f":
         return None
@@ -125,9 +135,9 @@ def _absent_series(run: Run, engine: Engine) -> Flags | None:
 
 
 def _refuse_gaps(run: Run, box: Box, gaps: Flags) -> Flags:
-    if _counting(run, box, gaps).any():
+    if _unmasked(run, box, gaps).any():
         raise DataError(
-            f"{run.header.name} holds a NaN or a fill value at {_place(run, box, gaps)}: "
+            f"{run.header.name} holds a NaN or a fill value at {_first_place(run, box, gaps)}: "
             "give --missing drop-samples or --missing mean, or mask it"
             + ("; with --time, series that are missing throughout are masked" if run.axes.time is None else "")
         )
@@ -135,16 +145,17 @@ def _refuse_gaps(run: Run, box: Box, gaps: Flags) -> Flags:
 
 
 def _without_gaps(run: Run, engine: Engine) -> Run:
+    """Apply the option `missing` to a run: name its first gap, check that each series has a mean, or drop samples."""
     time, name = run.axes.time, run.header.name
     if run.reading.missing == "error":
         _search(run, engine, tuple(range(len(run.shape))), _refuse_gaps)
         return run
     if run.reading.missing == "mean":
         if (empty := _empty_series(run, engine)).any():
-            place = _place(run, whole(run.shape), empty)
+            place = _first_place(run, whole(run.shape), empty)
             raise DataError(f"{name}: the series that starts at {place} has no value, and so no mean: mask it")
         return run
-    dropped = _search(run, engine, run.axes.features, _counting)
+    dropped = _search(run, engine, run.axes.features, _unmasked)
     if not dropped.any():
         return run
     if run.axes.samples == (time,):

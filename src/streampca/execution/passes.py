@@ -18,7 +18,7 @@ from streampca.numerics.workspace import Workspace
 
 
 class Summary(Protocol):
-    """What a pass makes of some blocks. Summaries are merged in the order of their blocks, so that runs repeat."""
+    """What a pass makes of some blocks. Summaries are merged in block order, for repeatable results."""
 
     def merge(self, other: Self, workspace: Workspace) -> None: ...
 
@@ -33,7 +33,7 @@ class Storable(Summary, Protocol):
 
 
 S = TypeVar("S", bound=Summary)
-_MOST_SHARE = 0.04  # of the running time, for checkpoints
+_CHECKPOINT_SHARE = 0.04  # the share of the running time that saving checkpoints may take
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +47,7 @@ class Pass(Generic[S]):
     add: Callable[[S, int, Workspace], None]
     """Reads the block of this number, and adds it to a summary."""
     bytes_in: Callable[[int], int]
+    """Gives a block's size, for the progress bar."""
     tasks: Sequence[range]
     """The blocks, in stretches that each get a summary of their own."""
     shared: bool = False
@@ -59,7 +60,7 @@ class Pass(Generic[S]):
 
 @dataclass
 class Sums:
-    """Numbered arrays that add up."""
+    """A summary of arrays, each under a number such as that of its run. Merging adds those of equal number."""
 
     arrays: dict[int, NDArray[Any]] = field(default_factory=dict)
 
@@ -133,7 +134,7 @@ def on_threads(
 
 @contextlib.contextmanager
 def progress_bar(work: Pass[Any], first: int, shown: bool) -> Iterator[Callable[[int], None]]:
-    """Yields what to call, from any thread, with each block that is done. Those before `first` already are."""
+    """Yield a function to call, from any thread, with each finished block. The bar starts at block `first`."""
     if not shown:
         yield lambda block: None
         return
@@ -193,10 +194,10 @@ class Journal:
     def offer(self, name: str, summary: Storable, next_block: int, *, finished: bool) -> None:
         """Save if it is time. A finished fold is worth saving sooner, since later checkpoints do not contain it."""
         now = time.monotonic()
-        affordable = self._spent <= _MOST_SHARE * (now - self._started)
+        affordable = self._spent <= _CHECKPOINT_SHARE * (now - self._started)
         if now < self._due and not (finished and affordable and now >= self._started + self._every):
             return
         self._storage.save(name, {**summary.to_arrays(), "next_block": np.asarray(next_block)})
         after = time.monotonic()
         self._spent += after - now
-        self._due = after + (max(self._every, (after - now) / _MOST_SHARE) if self._every else 0)
+        self._due = after + (max(self._every, (after - now) / _CHECKPOINT_SHARE) if self._every else 0)

@@ -43,9 +43,10 @@ class _MemoryCopy(NumpyArray):
 
 
 class _ScratchCopy(Array):
-    """A run's values in a scratch file, in cells.
+    """A run's values in a scratch file, stored as contiguous cells.
 
-    A cell is what a box that is written shares with a box that will be read, so that both are long stretches.
+    A cell is the intersection of a box that is written with a box that will be read, so that both writing and reading
+    move long stretches of bytes.
     """
 
     def __init__(self, run: Run, written: Grid, wanted: Grid, folder: str, descriptor: int, offset: int) -> None:
@@ -117,35 +118,41 @@ def checked_scratch(size: int) -> str:
     return folder
 
 
+def _scratch_copies(
+    runs: Sequence[Run], schedule: Schedule, folder: str, descriptor: int
+) -> tuple[list[Grid], list[_ScratchCopy]]:
+    """Lay the runs out one after another in the open scratch file. Return the grids to fill them by, and the copies."""
+    grids, copies, offset = [], [], 0
+    for run in runs:
+        lines = line_axes(run, schedule.side)
+        order = (*lines, *(axis for axis in run.header.order if axis not in lines))
+        written = grid_of(run, grow(unit_of(run.header), run.shape, order, schedule.staging_values))
+        wanted = Grid(whole(run.shape), block_shape(run, schedule.side, (1,) * len(order), schedule.tile_lines))
+        grids.append(written)
+        copies.append(_ScratchCopy(run, written, wanted, folder, descriptor, offset))
+        offset += math.prod(run.shape) * run.header.dtype.itemsize
+    return grids, copies
+
+
 @contextlib.contextmanager
 def staged(runs: Sequence[Run], schedule: Schedule, engine: Engine) -> Iterator[Sequence[Run]]:
-    """The runs, reading from a decoded copy if the schedule has one. The copy lasts as long as the block."""
+    """Yield the runs, set to read from a decoded copy if the schedule has one. It lasts until the `with` ends."""
     if schedule.staging == "none":
         yield runs
         return
-    copies: list[_MemoryCopy | _ScratchCopy]
+    copies: Sequence[_MemoryCopy | _ScratchCopy]
     with contextlib.ExitStack() as stack:
         if schedule.staging == "memory":
-            grids, copies = (
-                [grid_of(run, natural_tile(run.header, engine.tuning.tile_bytes)) for run in runs],
-                [_MemoryCopy(run) for run in runs],
-            )
+            grids = [grid_of(run, natural_tile(run.header, engine.tuning.tile_bytes)) for run in runs]
+            copies = [_MemoryCopy(run) for run in runs]
         else:
             folder = checked_scratch(schedule.scratch_bytes)
             with _scratch_errors(folder):  # the file has no name to leave behind
                 descriptor = stack.enter_context(tempfile.TemporaryFile(dir=folder)).fileno()
-            grids, copies, offset = [], [], 0
-            for run in runs:
-                lines = line_axes(run, schedule.side)
-                order = (*lines, *(axis for axis in run.header.order if axis not in lines))
-                grids.append(grid_of(run, grow(unit_of(run.header), run.shape, order, schedule.staging_values)))
-                wanted = block_shape(run, schedule.side, (1,) * len(order), schedule.tile_lines)
-                copies.append(_ScratchCopy(run, grids[-1], Grid(whole(run.shape), wanted), folder, descriptor, offset))
-                offset += math.prod(run.shape) * run.header.dtype.itemsize
-        each = (
-            reading_bytes(runs) + 2 * schedule.staging_values * np.result_type(*{r.header.dtype for r in runs}).itemsize
-        )
-        engine = engine.using(max(1, int((engine.budget.room - schedule.held_bytes) // each)))
+            grids, copies = _scratch_copies(runs, schedule, folder, descriptor)
+        itemsize = np.result_type(*{run.header.dtype for run in runs}).itemsize
+        thread_bytes = reading_bytes(runs) + 2 * schedule.staging_values * itemsize
+        engine = engine.using(max(1, int((engine.budget.room - schedule.held_bytes) // thread_bytes)))
         tiles = Tiles(runs, grids)
         add = functools.partial(_copy_tile, tiles, copies)
         engine.fold(Pass("decoding", Collected, add, tiles.bytes_in, tiles.tasks(16, 1, engine.lanes)))

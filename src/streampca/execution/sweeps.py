@@ -19,10 +19,10 @@ from streampca.numerics.workspace import Workspace
 
 _PART_VALUES = 1 << 17
 SWEEP_BYTES = 32 * _PART_VALUES
-
+"""The most that a visit's temporaries take."""
 
 Visit = Callable[[S, int, Run, Box, NDArray[Any], Workspace], None]
-"""Adds to a summary the values in a box of the run of this number."""
+"""Adds some values to a summary. It is given the summary, the run's number, the run, a box and the values there."""
 
 
 def sweep(
@@ -37,9 +37,9 @@ def sweep(
     checkpoint: Checkpoint[S] | None = None,
 ) -> S:
     """Show `visit` the runs' values, or those in `boxes`, in small parts, on as many threads as fit in the budget."""
-    each = reading_bytes(runs) + SWEEP_BYTES + summary_bytes
-    engine.budget.check(f"reading {runs[0].header.name}", each + 2 * summary_bytes)
-    engine = engine.using(max(1, int((engine.budget.room - 2 * summary_bytes) // each)))
+    thread_bytes = reading_bytes(runs) + SWEEP_BYTES + summary_bytes
+    engine.budget.check(f"reading {runs[0].header.name}", thread_bytes + 2 * summary_bytes)
+    engine = engine.using(max(1, int((engine.budget.room - 2 * summary_bytes) // thread_bytes)))
     size = engine.tuning.tile_bytes
     boxes = boxes or [whole(run.shape) for run in runs]
     grids = [grid_of(run, natural_tile(run.array.header, size), box) for run, box in zip(runs, boxes, strict=True)]
@@ -59,7 +59,7 @@ def _visit_tile(tiles: Tiles, visit: Visit[S], part_values: int, summary: S, blo
 _STAGES = ("anchor", "mean", "trend", "spread")
 
 
-def _shape(run: Run, stage: str) -> list[int]:
+def _sums_shape(run: Run, stage: str) -> list[int]:
     assert run.steps
     return [run.steps.stages[stage] if axis == run.axes.time else size for axis, size in enumerate(run.shape)]
 
@@ -72,7 +72,7 @@ def _add_to_sums(
     known = {name: np.moveaxis(sums, time, 0) for name, sums in known_sums(run, box).items()}
     share = run.steps.apply(np.moveaxis(values, time, 0), box[time], known, workspace, until=stage)
     if number not in total.arrays:
-        total.arrays[number] = np.zeros(_shape(run, stage))
+        total.arrays[number] = np.zeros(_sums_shape(run, stage))
     total.arrays[number][(*box[:time], slice(None), *box[time + 1 :])] += np.moveaxis(share, 0, time)
 
 
@@ -85,9 +85,10 @@ def _first_time_point(run: Run) -> Box:
 
 
 def with_series_sums(runs: Sequence[Run], needy: Sequence[int], engine: Engine, name: str) -> tuple[list[Run], int]:
-    """The runs, of which the `needy` now know the sums of their series; and the passes that this took.
+    """Take the sums over each series that the steps need, for the runs whose numbers are in `needy`.
 
-    Where blocks do not hold whole series, a step such as dff cannot be applied to a block without those sums.
+    Where blocks do not hold whole series, a step such as dff cannot be applied to a block without those sums. Returns
+    all the runs, with `sums` set in those, and the number of passes that this took.
     """
     runs, passes = list(runs), 0
     for stage in _STAGES:
@@ -101,11 +102,11 @@ def with_series_sums(runs: Sequence[Run], needy: Sequence[int], engine: Engine, 
             functools.partial(_add_to_sums, stage),
             engine,
             f"each series' {stage}",
-            summary_bytes=8 * max(math.prod(_shape(run, stage)) for run in chosen),
+            summary_bytes=8 * max(math.prod(_sums_shape(run, stage)) for run in chosen),
             boxes=[_first_time_point(run) for run in chosen] if stage == "anchor" else None,
             checkpoint=Checkpoint(f"{name} {stage}", Sums.from_arrays),
         )
         for position, number in enumerate(numbers):
             runs[number] = replace(runs[number], sums={**runs[number].sums, stage: total.arrays[position]})
-        passes += stage != "anchor"
+        passes += stage != "anchor"  # which reads only one time point
     return runs, passes

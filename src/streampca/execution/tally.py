@@ -15,11 +15,13 @@ from streampca.numerics.arrays import Arrays, Floats, named, under
 from streampca.numerics.workspace import Workspace
 
 FEW = 16
-_WATCHED_VALUES = 1 << 17
-_WATCHED_ROWS = 32
+"""A note warns if at most this many series hold most of the variance."""
+_SAMPLED_VALUES = 1 << 17
+_SAMPLED_ROWS = 32
 
 
 def _energies(piece: Piece) -> Floats:
+    """Return each row's weighted sum of squares."""
     squares: Floats = np.einsum("ij,ij->i", piece.values, piece.values)
     return squares if piece.weights is None else squares * piece.weights
 
@@ -42,28 +44,31 @@ class Tally:
     """Each row's sum of squares, where blocks are columns."""
 
     def see_tile(self, matrix: Matrix, run: int, box: Box, values: NDArray[Any]) -> None:
+        """Add a tile, before masks and steps, to its run's checksums."""
         self.checksums.add(run, partial_hashes(values, box, matrix.runs[run]))
 
     def see_piece(self, matrix: Matrix, piece: Piece) -> None:
+        """Gather from a piece the figures for `core.notes`. Those about series are taken only where rows are series."""
         self.undivided += piece.undivided
         run = matrix.runs[piece.run]
         if len(matrix.runs) > 1:
-            self._compare_runs(matrix, piece)
+            self._sample_by_run(matrix, piece)
         if run.axes.features != (run.axes.time,):
             return
         values, is_dff = piece.values, (run.reading.normalize or "").startswith("dff")
         if piece.columns is not None:
-            self._widen(np.stack([-values.min(axis=1).astype(np.float64), values.max(axis=1)]))
+            self._widen_ranges(np.stack([-values.min(axis=1).astype(np.float64), values.max(axis=1)]))
             if is_dff:
                 self.row_squares.add(0, _energies(piece))
             return
         suspects = values[(values[:, 0] == values[:, -1]) & (values[:, 0] == values[:, values.shape[1] // 2])]
         self.constant_rows += int(np.count_nonzero((suspects == suspects[:, :1]).all(axis=1)))
         if is_dff:
-            self._rank(_energies(piece))
+            self._keep_largest(_energies(piece))
 
-    def _compare_runs(self, matrix: Matrix, piece: Piece) -> None:
-        step = -(-matrix.columns // max(1, min(1024, _WATCHED_VALUES // len(matrix.runs))))
+    def _sample_by_run(self, matrix: Matrix, piece: Piece) -> None:
+        """Add a sample of the piece's rows and columns to `by_run`."""
+        step = -(-matrix.columns // max(1, min(1024, _SAMPLED_VALUES // len(matrix.runs))))
         own: slice | NDArray[np.intp]
         slots: slice | NDArray[np.intp]
         if piece.columns is None:
@@ -73,17 +78,17 @@ class Tally:
             own = np.flatnonzero(piece.columns % step == 0)
             slots = piece.columns[own] // step
         for run, values in parts:
-            seen = values[:: max(1, len(values) // _WATCHED_ROWS), own].astype(np.float64)
+            seen = values[:: max(1, len(values) // _SAMPLED_ROWS), own].astype(np.float64)
             sums = self.by_run.arrays.setdefault(run, np.zeros((3, -(-matrix.columns // step))))
             sums[0, slots] += len(seen)
             sums[1, slots] += seen.sum(axis=0)
             sums[2, slots] += np.einsum("ij,ij->j", seen, seen)
 
-    def _widen(self, ranges: Floats) -> None:
+    def _widen_ranges(self, ranges: Floats) -> None:
         if ranges.size:
             self.row_ranges = np.maximum(self.row_ranges, ranges) if self.row_ranges.size else ranges
 
-    def _rank(self, energies: Floats) -> None:
+    def _keep_largest(self, energies: Floats) -> None:
         self.row_energies = np.sort(np.concatenate([self.row_energies, energies]))[-FEW:]
 
     def merge(self, other: "Tally", workspace: Workspace) -> None:
@@ -92,8 +97,8 @@ class Tally:
         self.row_squares.merge(other.row_squares, workspace)
         self.undivided += other.undivided
         self.constant_rows += other.constant_rows
-        self._widen(other.row_ranges)
-        self._rank(other.row_energies)
+        self._widen_ranges(other.row_ranges)
+        self._keep_largest(other.row_energies)
 
     def to_arrays(self) -> Arrays:
         undivided = self.undivided

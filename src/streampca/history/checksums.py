@@ -21,11 +21,11 @@ from streampca.matrix.run import Run
 from streampca.matrix.selection import View
 from streampca.numerics.workspace import Workspace
 
-_READ_AT_ONCE = 1 << 16  # values; a fold would cost more than they do
-_SLICES_A_CUT = 30  # one more call costs about as much as keeping so many time points apart
+_READ_AT_ONCE = 1 << 16  # up to this many values, one read is cheaper than starting a pass
+_TIME_POINTS_PER_CUT = 30  # one more cut of a box costs as much as separate checksums of this many time points
 
 _Terms = Callable[[NDArray[Any], Box], Iterable[tuple[int, int]]]
-"""From the values in a box: numbers to add, each with the key of its sum."""
+"""Turns the values in a box into pairs of a key and a number. The numbers are summed by key."""
 
 
 @dataclass
@@ -47,6 +47,7 @@ def _visit(
 
 
 def _summed(view: View, terms: _Terms, engine: Engine) -> Counter[int]:
+    """Read all of `view`, and sum its `terms` by key."""
     if math.prod(view.header.shape) <= _READ_AT_ONCE:
         box, sums = whole(view.header.shape), _Sums()
         sums.add(terms(read_box(view, box), box))
@@ -67,9 +68,10 @@ def totals_of(view: View, versions: Collection[int], engine: Engine) -> dict[int
 
 
 def _by_stretch(version: int, axis: int, ends: Sequence[int], values: NDArray[Any], box: Box) -> list[tuple[int, int]]:
+    """Return the box's checksums by stretch of time: stretch i is the time points from `ends[i - 1]` to `ends[i]`."""
     scheme, times = SCHEMES[version], range(box[axis].start, box[axis].stop)
     first, last = bisect.bisect(ends, times[0]), bisect.bisect(ends, times[-1])
-    if (last - first) * _SLICES_A_CUT > len(times):
+    if (last - first) * _TIME_POINTS_PER_CUT > len(times):
         totals = scheme.checksums_along(values, box, axis)
         return [(bisect.bisect(ends, time), total) for time, total in zip(times, totals, strict=True)]
     cuts = itertools.pairwise([times.start, *ends[first:last], times.stop])

@@ -17,6 +17,7 @@ from streampca.model import Axis, ReadOptions, check_choice, is_whole
 OPTIONS = tuple(field.name for field in dataclasses.fields(ReadOptions))
 _HIGHEST_ORDER = 50
 PLAIN = ReadOptions()
+"""The default options."""
 
 
 def with_options(reading: ReadOptions, options: Mapping[str, Any]) -> ReadOptions:
@@ -28,11 +29,12 @@ def with_options(reading: ReadOptions, options: Mapping[str, Any]) -> ReadOption
         if given.keys() >= set(pair):
             raise UsageError(f"give {pair[0]} or {pair[1]}, not both")
         if given.keys() & pair:
-            given = dict.fromkeys(pair) | given
+            given = dict.fromkeys(pair) | given  # one of a pair also clears the other in `reading`
     return dataclasses.replace(reading, **given) if given else reading
 
 
 def _parse(name: str, value: Any) -> Any:
+    """Check the value of one option, and return it as `ReadOptions` holds it. This loads overlays."""
     match name:
         case "dataset" | "raw":
             if not isinstance(value, str) or not value.isprintable():
@@ -66,7 +68,7 @@ def _parse(name: str, value: Any) -> Any:
 
 
 def dark_level(normalize: object) -> float:
-    """The DARK of `dff:DARK`, or 0."""
+    """Return the DARK of `dff:DARK`, or 0 for another normalisation. Raise if `normalize` is not valid."""
     if isinstance(normalize, str):
         if normalize in ("demean", "zscore", "dff"):
             return 0.0

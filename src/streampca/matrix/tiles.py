@@ -34,19 +34,21 @@ def unit_of(header: Header) -> Shape:
 
 
 def phase_of(run: Run, tile: Shape) -> Shape:
+    """Return how far to shift tiles along each axis to meet the file's chunks, if a selection starts inside one."""
     if run.staged:
         return (0,) * len(tile)
     return tuple(phase * (step < size) for phase, step, size in zip(run.view.phase, tile, run.shape, strict=True))
 
 
 def grid_of(run: Run, tile: Shape, box: Box | None = None) -> Grid:
+    """Cut `box`, or the whole run, into tiles of the shape `tile` that line up with the file's chunks."""
     if run.header.edges and not run.staged:
         return UnevenGrid(box or whole(run.shape), tile, (), run.header.order, run.header.edges)
     return Grid(box or whole(run.shape), tile, phase_of(run, tile), run.header.order)
 
 
 def read(run: Run, box: Box, workspace: Workspace, buffer: NDArray[np.uint8] | None = None) -> NDArray[Any]:
-    """The values in `box`, decoded by all of the workspace's threads. They hold until it reads again."""
+    """Read `box` on all of the workspace's threads. The result is valid until the workspace's next read."""
     header, shape = run.array.header, shape_of(box)
     if buffer is None:
         buffer = workspace.bytes("tile", math.prod(shape) * header.dtype.itemsize)
@@ -63,7 +65,7 @@ def read(run: Run, box: Box, workspace: Workspace, buffer: NDArray[np.uint8] | N
 
 @dataclass(frozen=True, eq=False)
 class Tiles:
-    """The tiles of several runs, numbered through."""
+    """The tiles of several runs, in one numbering. Indexing gives a tile's run number and its box."""
 
     runs: Sequence[Run]
     grids: Sequence[Grid]
@@ -84,6 +86,7 @@ class Tiles:
         return math.prod(shape_of(box)) * self.runs[run].header.dtype.itemsize
 
     def tasks(self, most: int, fewest: int, lanes: int) -> list[range]:
+        """Group the tiles into tasks as `taper` does; or into one task a run, if any can only be read in order."""
         if any(run.array.header.sequential for run in self.runs):
             return [range(*ends) for ends in itertools.pairwise(self.starts) if ends[0] < ends[1]]
         return taper(len(self), most, fewest, lanes)
@@ -106,7 +109,7 @@ def natural_tile(header: Header, size: int = TILE_BYTES) -> Shape:
 
 
 def tile_bytes(header: Header) -> int:
-    """What reading one natural tile takes."""
+    """The memory that reading one natural tile takes."""
     return math.prod(natural_tile(header)) * header.dtype.itemsize + header.read_memory
 
 

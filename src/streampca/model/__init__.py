@@ -1,4 +1,4 @@
-"""Frozen settings and results."""
+"""The data of a model, as frozen classes. Start at `FittedModel`; `core` has what is done with it."""
 
 from streampca.model.features import Coordinate, Features
 from streampca.model.fitted import FittedModel, Solution, State, kept_weights

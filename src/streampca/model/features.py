@@ -32,7 +32,7 @@ class Features:
     time: str | None = None
     """The one of `input_dims` that is time."""
     named: tuple[str, ...] = ()
-    """Those of `dims` that the input itself gave."""
+    """Those of `dims` that the input itself named. The others have names that we made up, such as `axis_1`."""
     coords: Mapping[str, Coordinate] = field(default_factory=dict)
     geometry: Mapping[str, Any] = field(default_factory=dict)
     mask: NDArray[np.bool_] | None = None
@@ -44,10 +44,12 @@ class Features:
 
     @cached_property
     def size(self) -> int:
+        """The number of features before masking."""
         return math.prod(self.shape)
 
     @cached_property
     def count(self) -> int:
+        """The number of features that are kept, d."""
         return self.unloaded_count or (self.size if self.mask is None else int(np.count_nonzero(self.mask)))
 
     @property

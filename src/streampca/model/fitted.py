@@ -44,6 +44,7 @@ class Solution:
         return self.cut_from or self
 
     def first(self, count: int) -> "Solution":
+        """Return the first `count` components, which remember the solution that they were cut from."""
         if count == len(self.values):
             return self
         components = self.components[:count].copy()
@@ -63,18 +64,22 @@ class State(ABC):
 
     @abstractmethod
     def merge(self, other: Self, workspace: Workspace) -> None:
-        """Take in the state of other rows."""
+        """Add the state of other rows to this one, in place."""
 
     @abstractmethod
     def solve(self, settings: Settings, weights: Floats | None, budget: Budget, *, checked: bool = True) -> Solution:
-        """The solution, given the features' `weights` and the budget that the state has left.
+        """Find the components, given the features' `weights` and the budget that the state has left.
 
-        Raises `NeedsDataError` if it cannot give one within the promise; unless `checked`, only if it can give none.
+        Raises `NeedsDataError` if the state cannot give them to the promised accuracy. With `checked=False`, the
+        accuracy is not checked, and only a state that cannot be solved at all raises.
         """
 
     @abstractmethod
     def forget_samples(self, workspace: Workspace) -> None:
-        """Leave nothing that a row of the data could be read from. This ends each pass and each merge."""
+        """Rewrite the state so that no row of the data can be read from it, since models are shared.
+
+        The results stay the same. It is called at the end of each fit, update and merge.
+        """
 
     @abstractmethod
     def to_arrays(self) -> Arrays:
@@ -104,7 +109,7 @@ class State(ABC):
 
     @classmethod
     def largest_rank(cls, outline: Arrays, settings: Settings) -> int | None:
-        """No less than `rank_for`, for a stored state of which only the arrays' shapes are known."""
+        """An upper bound on `rank_for`, from the shapes of a stored state's arrays."""
         return None
 
     def copy_for(self, settings: Settings) -> Self:
@@ -118,13 +123,16 @@ class FittedModel:
 
     settings: Settings
     reading: ReadOptions
+    """The options of its first input, by which later inputs are read."""
     features: Features
     solver: str
+    """The solver that ran, where `settings.solver` is the one that was asked for."""
     state: State | None
     """None while the batches in `held` await their first solve."""
     solution: Solution | None = None
     """None until it is solved."""
     inputs: tuple[InputRecord, ...] = ()
+    """The record: an entry for each part of an array that the model has taken in."""
     patterns: tuple[tuple[tuple[str, ...], ReadOptions], ...] = ()
     """The paths and globs that were given together, and how they were read."""
     copies: Mapping[str, tuple[str, str]] = field(default_factory=dict)
@@ -170,6 +178,7 @@ class FittedModel:
 
     @property
     def results(self) -> Solution:
+        """The `solution`, of a model that is known to be solved."""
         assert self.solution is not None
         return self.solution
 
@@ -208,10 +217,11 @@ class FittedModel:
         return int(weight) if weight.is_integer() else weight
 
     def having(self, **changes: Any) -> "FittedModel":
+        """Return a copy with these fields replaced."""
         return replace(self, **changes)
 
     def summed_into(self, state: State) -> "FittedModel":
-        """The model with a state that has all its data, so that the held rows can go."""
+        """Return the model with a `state` that covers all its data, and so without held rows or a solution."""
         return self.having(state=state, solution=None, held=(), unrecorded=self.unrecorded or bool(self.held))
 
     def without_borrowed(self) -> "FittedModel":

@@ -37,7 +37,7 @@ class Overlay:
 
 
 def named_after(template: str, location: str) -> str:
-    """`template`, with `{dir}` and `{stem}` as those of an input."""
+    """Fill in `template`'s `{dir}` and `{stem}` with the folder and the bare name of the input at `location`."""
     folder, name = os.path.split(location.rstrip("/"))
     ending = next((ending for ending in _DOUBLE_ENDINGS if name.lower().endswith(ending)), os.path.splitext(name)[1])
     return folder.join(part.replace("{stem}", name[: len(name) - len(ending)]) for part in template.split("{dir}"))
@@ -90,7 +90,7 @@ Pick = int | range
 Picks = tuple[Pick, ...]
 
 HASH_VERSION = 2
-"""Of the hashes that are taken now. Models of format 1 hold those of version 1."""
+"""The version of the hashes that are taken now. Models of format 1 hold those of version 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,17 +105,20 @@ class InputRecord:
     shape: Shape
     dtype: str
     picks: Picks
+    """The part of the array that was taken."""
     time: int | None
-    """Counted among all the axes of the file."""
+    """The time axis, counted among all the axes of the file."""
     samples: tuple[int, ...]
+    """Hashes of a few small blocks at fixed places. They have nothing to do with the matrix's samples."""
     total: int
-    """Hashes of a fixed sample of blocks, and a checksum of every value."""
+    """The checksum of every value."""
     stamp: str | None
+    """What showed the file's version when it was read, such as its size and modification time."""
     reading: ReadOptions
     weighted: bool = False
     borrowed: Any = None
-    """The run itself, where the record cannot open it again: it has neither the caller's arrays, nor sample weights,
-    nor a URL's secret. Never saved."""
+    """The `Run` itself, if this entry is not enough to open it again: for an array in memory, for sample weights, and
+    for a URL, whose secrets the record omits. Never saved."""
     hash_version: int = HASH_VERSION
     opening: tuple[int, ...] = ()
     """Hashes of the file's first time points, whatever was selected. Empty in hash version 1."""

@@ -13,9 +13,11 @@ from streampca.numerics.moments import Moments, inverse_deviations
 
 RULES = ("mle", "gavish-donoho")
 Count = int | float | str | None
+"""A value of `n_components`: a count, a fraction of the variance, one of the `RULES`, or None for all."""
 
 
 def is_whole(value: object, least: int) -> bool:
+    """Whether `value` is an integer, and not a bool, of at least `least`."""
     return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least
 
 
@@ -60,7 +62,7 @@ class Settings:
         return self.solver in ("auto", solver)
 
     def divisor(self, weight: float) -> float:
-        """What turns sums of squares into variances. Until enough rows have come, it is their count."""
+        """What turns sums of squares into variances: n - ddof, or n while that is not positive."""
         return weight - self.ddof if weight > self.ddof else weight
 
     def scale(self, moments: Moments, weights: Floats | None) -> Floats | None:

@@ -76,7 +76,7 @@ class Footprint:
 
     @property
     def working_bytes(self) -> int:
-        """No less than a job sets aside for the open model, which includes a few temporaries over the features."""
+        """An upper bound on what a job sets aside for the open model, with a few temporaries over the features."""
         return self.loading_bytes + 64 * self.features.count
 
     @property
@@ -87,7 +87,7 @@ class Footprint:
 
     @property
     def patterns(self) -> tuple[tuple[tuple[str, ...], ReadOptions], ...]:
-        """As in `FittedModel`, with readings like `reading`."""
+        """As in `FittedModel`, but the overlays in the options have no values."""
         return tuple(self._options["patterns"])
 
     @cached_property
@@ -96,7 +96,7 @@ class Footprint:
 
     @cached_property
     def overlay_sizes(self) -> dict[str, int]:
-        """Each overlay's size, by name. Those that were given as options are named after their values."""
+        """Each overlay's size, by its stored name. For one given as an option, that holds a digest of its values."""
         return {name: values.nbytes for name, values in self.bundle.private.items() if is_overlay(name)}
 
     @property

@@ -27,13 +27,17 @@ from streampca.text import counted
 
 
 def state_id(fitted: FittedModel) -> str:
-    """A digest of all that scores depend on, by which stored scores are matched with their model."""
+    """Return a digest of all that scores depend on, by which stored scores are matched with their model.
+
+    It is stored as the attribute "state", but is no digest of the `State`.
+    """
     solution = fitted.results
     sample = solution.components[:, :: max(1, fitted.features.count // 4096)]
     return digest_of(solution.values, sample, fitted.moments.mean, np.array([fitted.settings.whiten]))
 
 
 def check_scores(path: AnyPath, fitted: FittedModel) -> None:
+    """Refuse stored scores that say that they came from another model."""
     attrs = read_output_attrs(path) if os.path.exists(path) else None
     if attrs and attrs.get("state") != state_id(fitted):
         raise DataError(
@@ -41,7 +45,8 @@ def check_scores(path: AnyPath, fitted: FittedModel) -> None:
         )
 
 
-def _public(fitted: FittedModel) -> dict[str, PublicArray]:
+def _public_arrays(fitted: FittedModel) -> dict[str, PublicArray]:
+    """Return the arrays that users open with xarray."""
     features, moments, solution = fitted.features, fitted.moments, fitted.results
     by_component = {
         "explained_variance": fitted.variances,
@@ -149,7 +154,7 @@ def to_bundle(fitted: FittedModel) -> Bundle:
         "passes": fitted.passes,
         "state": state_id(fitted),
     }
-    return Bundle(_public(fitted), attrs, arrays, record)
+    return Bundle(_public_arrays(fitted), attrs, arrays, record)
 
 
 def is_overlay(name: str) -> bool:
@@ -198,15 +203,15 @@ def describe_model(path: AnyPath) -> Json:
             entry["name"] if entry["frames"] else entry["location"] or entry["name"] for entry in record["inputs"]
         )
     )
-    return {**facts, "inputs": inputs, "settings": attrs["settings"], "reading": reading, **_samples_in(bundle)}
+    return {**facts, "inputs": inputs, "settings": attrs["settings"], "reading": reading, **_privacy_facts(bundle)}
 
 
 def held_rows(bundle: Bundle) -> list[NDArray[Any]]:
     return [bundle.private[f"held.{number}"] for number in range(bundle.record["held"])]
 
 
-def _samples_in(bundle: Bundle) -> Json:
-    """What somebody who shares the model should know: nothing, unless samples can be read from it."""
+def _privacy_facts(bundle: Bundle) -> Json:
+    """Return warnings for somebody who shares the model, if samples of the data can be read from it."""
     rows = sum(map(len, held_rows(bundle)))
     warnings = []
     if rows:

@@ -25,11 +25,13 @@ class CovarianceState(State):
 
     kind = "scatter"
     moments: Moments
-    """Its squares hold only after `settle`."""
+    """Its `squares` are up to date only after `settle`."""
     products: Products
+    """The scatter matrix, but for the `corrections`."""
     corrections: Floats
+    """Rows whose outer products are yet to be applied. They wait, since each alone would touch the whole matrix."""
     signs: Floats
-    """Rows whose outer products are still to be added or taken away: one at a time, each would cost a whole sweep."""
+    """For each correction, 1 to add it or -1 to subtract it."""
 
     @classmethod
     def empty(cls, features: int) -> Self:
@@ -43,6 +45,8 @@ class CovarianceState(State):
             self.moments.absorb(values, weights, rows)
             self.products.add_rows(rows, workspace)
             return
+        # Shifting near the mean is cheaper than centring. Two corrections make up for it: one adds the scatter between
+        # the old mean and these rows' mean, and one subtracts that between their mean and the shift.
         shifted = Shifted.roughly(values, axis=0)
         sums = self.products.add(shifted, precision, workspace)
         between = self.moments.merge(shifted.moments(sums, np.zeros(features)))

@@ -71,6 +71,7 @@ class FactorState(State):
 
     def __post_init__(self) -> None:
         self._room: Floats | None = None
+        """The buffer of which `rows` is the start, so that adding rows copies nothing."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_room": None}
@@ -102,7 +103,7 @@ class FactorState(State):
             self.add_rows(between[None], workspace)
 
     def bound(self, scale: Floats | None) -> float:
-        """`lost`, under another scale. A feature that had none then was constant, and has lost nothing."""
+        """Return `lost`, converted to `scale`. A feature whose `lost_scale` is 0 was constant, and lost nothing."""
         if scale is None or self.lost_scale is None or not self.lost:
             return self.lost
         ratios = np.divide(scale, self.lost_scale, out=np.zeros_like(scale), where=self.lost_scale > 0)
@@ -173,6 +174,7 @@ class FactorState(State):
         self.moments.forget_samples()
 
     def _truncate(self, workspace: Workspace) -> None:
+        """Turn the rows so that the first `rank` are the leading directions, and add the rest to `lost`."""
         # Any orthonormal mixing of the rows leaves a positive semidefinite remainder, so the bound is a true one.
         squares = self.moments.squares[self.moments.squares > 0]
         in_range = len(squares) and squares.min() > 1e-20 and (squares + self.moments.mean.max() ** 2).max() < 1e30
@@ -230,7 +232,7 @@ class FactorState(State):
         return spectrum.finished(orthonormalize(components), found.values, np.full(count, lost), final_scale)
 
     def _count(self, settings: Settings, values: Floats, total: float, most: int, known: int) -> int:
-        """k, of the `most` components that the data has, of which the factor has the first `known`."""
+        """Choose k. The data has `most` components, of which the factor has the first `known`."""
         wanted = settings.n_components
         if wanted in RULES:
             if known < most:
@@ -248,7 +250,7 @@ class FactorState(State):
         return min(count, most)
 
     def rank_for(self, settings: Settings) -> int:
-        """Higher than the factor's own if k has grown beyond that. What was discarded stays in the bound."""
+        """Return the factor's rank, or a higher one if k has outgrown it. What was discarded stays in the bound."""
         wanted = settings.n_components
         if isinstance(wanted, int) and wanted > self.rank:
             return min(self.rows.shape[1], 2 * wanted)
