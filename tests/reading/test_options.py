@@ -28,7 +28,7 @@ def maybe_cut(cut, rng):
         cut(staging, int(rng.integers(3, 12)), int(rng.integers(1, 3)))
 
 
-def check_fit(case, **parameters):
+def check_fit_budget(case, **parameters):
     source = streampca.open(case.inputs, **case.options)
     pca = streampca.PCA(2, threads=2, **parameters).fit(source)
     assert_exact(pca, case.matrix)
@@ -50,10 +50,10 @@ def test_each_option_alone(tmp_path, cut, name, kind):
             streampca.open(case.inputs, **case.options, **{name: 3})
         return
     case = make_case(rng, tmp_path, str(rng.choice(layouts)), [name])
-    check_fit(case, solver="covariance")
+    check_fit_budget(case, solver="covariance")
     cut(STAGINGS[rng.integers(1, 4)])
     for solver in ("covariance", "gram"):  # blocks of rows, and of columns: one of them cuts the series
-        check_fit(case, solver=solver)
+        check_fit_budget(case, solver=solver)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -63,7 +63,7 @@ def test_options_combined_on_every_solver(tmp_path, cut, solver, layout, seed):
     rng = np.random.default_rng([seed, SOLVERS.index(solver), ALL_LAYOUTS.index(layout)])
     case = make_case(rng, tmp_path, layout, random_names(rng, layout))
     maybe_cut(cut, rng)
-    check_fit(case, solver=solver)
+    check_fit_budget(case, solver=solver)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -116,13 +116,13 @@ def test_sample_weights_count_rows_after_the_steps(tmp_path, cut, layout, seed):
 def test_series_that_are_cut_cost_a_pass_for_each_sum(tmp_path, rng, cut, staging, layout, passes):
     case = make_case(rng, tmp_path, layout, ["detrend", "zscore"], runs=1, kind="zarr")
     cut(staging)
-    assert check_fit(case, solver="covariance").passes_ == passes
+    assert check_fit_budget(case, solver="covariance").passes_ == passes
 
 
 @pytest.mark.parametrize("layout", ["Sff", "fSf", "ssF", "Fss"])
 def test_a_flat_table_is_read_as_the_rows_of_a_model_with_more_axes(tmp_path, rng, layout):
     case = make_case(rng, tmp_path, layout, ["mask", "feature_weights", "zscore"], runs=1, kind="C")
-    pca = check_fit(case)
+    pca = check_fit_budget(case)
     flat = case.inputs[0].transpose(*case.samples, *case.features).reshape(-1, pca.n_features_in_)
     expected = case.scores(pca).reshape(-1, 2)
     kept = ~np.isnan(expected[:, 0])

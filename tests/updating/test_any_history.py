@@ -126,6 +126,15 @@ class TestRoundedStates:
         assert_exact(pca, values)
         assert_exact(streampca.update("m.zarr", n_components=6).pca, values)
 
+    def test_reading_again_keeps_the_solver_though_samples_are_dropped(self):
+        random = np.random.default_rng(0)
+        values = random.normal(size=(640, 2)) @ random.normal(size=(2, 1000)) + 1e-3 * random.normal(size=(640, 1000))
+        values[5, 7] = np.nan
+        path = write("a.npy", values.astype(np.float32))
+        pca = streampca.fit(path, "m.zarr", n_components=2, solver="covariance", missing="drop-samples")
+        assert pca.fitted_model.state.is_rounded
+        assert streampca.update("m.zarr", n_components=10, solver="auto").pca.solver_ == "covariance"
+
     def test_without_its_files_a_larger_k_is_refused_and_the_model_kept(self, tmp_path):
         rounded_model("a.npy", values := steep(20_000, 1))
         (tmp_path / "a.npy").unlink()

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import faults
@@ -19,6 +20,7 @@ from streampca import PCA
 from streampca.cli import main
 from streampca.errors import InputNotFoundError, OutputExistsError, StoreError
 from streampca.execution.blocks import Blocks
+from streampca.planning.scheduler import fastest
 from streampca.store.atomic import locked
 from streampca.store.checkpoint import Checkpoints
 
@@ -138,6 +140,15 @@ def test_a_resumed_fit_skips_work_and_gives_the_same_bits(monkeypatch, caplog, s
     assert not os.path.exists("m.zarr.partial")
     touch("0.npy")  # the record's checksums were resumed too
     assert not streampca.update("m.zarr").changed
+
+
+@pytest.mark.parametrize("checkpoints", [1, 2, 3])
+def test_a_fit_resumes_in_the_passes_that_steps_along_time_make_first(monkeypatch, tune, checkpoints):
+    job, options = Job(monkeypatch), {"normalize": "zscore", "detrend": 1}
+    tune(scheduler=lambda *given: replace(fastest(*given), lines=7, tile_lines=7), tile_bytes=1000)
+    whole = job.run("whole.zarr", options)
+    job.stop_after(checkpoints, options=options)
+    assert whole.passes_ > 1 and job.run(options=options).components_.tobytes() == whole.components_.tobytes()
 
 
 @pytest.mark.parametrize("change", ["input", "setting", "reading", "force"])

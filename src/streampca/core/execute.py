@@ -36,7 +36,7 @@ def execute(plan: Plan, engine: Engine, earlier: State | None = None) -> FittedM
             plan = make_plan(replace(problem, matrix=without_missing(problem.matrix, engine)), engine)
             passes.clear()
         elif failure is RoundingError:  # float32 was too coarse: the same solver, in float64
-            plan = make_plan(replace(problem, rounding=False), engine, plan.solver)
+            plan = make_plan(replace(problem, rounding=False, solver=plan.solver), engine)
         else:  # the spectrum is too flat for an iterative solver: the best direct one
             plan = make_plan(replace(problem, patience=0), engine)
 
@@ -59,9 +59,10 @@ def _attempt(plan: Plan, engine: Engine, earlier: State | None, passes: list[int
     inputs = record.entries_of(matrix, tally, engine)
     notes = tuple(notes_on(matrix, settings, state.moments, tally))
     with engine.local().team() as workspace:
+        state.forget_samples(workspace)
         if earlier:
             state.merge(earlier, workspace)
-        state.forget_samples(workspace)
+            state.forget_samples(workspace)
     if solution is None and problem.is_all:
         solution = state.solve(settings, kept_weights(matrix.features), engine.budget.less(state.nbytes))
     reading = matrix.runs[0].reading

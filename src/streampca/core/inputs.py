@@ -21,7 +21,7 @@ def source_for(data: Any, fitted: FittedModel | None, options: Mapping[str, Any]
     if fitted is None:
         return resolve(data, with_options(PLAIN, options or {}))
     source = resolve(data, with_options(fitted.reading, options or {}), fitted.features)
-    check_replay(source, fitted)
+    check_options_carry_over(source, fitted)
     return source
 
 
@@ -35,7 +35,7 @@ def _has_no_rows(batch: object) -> bool:
     return isinstance(shape, tuple) and any(isinstance(size, int) and not size for size in shape[:1])  # Dask's is lazy
 
 
-def check_replay(source: Source, fitted: FittedModel) -> None:
+def check_options_carry_over(source: Source, fitted: FittedModel) -> None:
     """Refuse reading options that cannot be carried over to this source from the model's first input."""
     for name in ("select", "mask", "feature_weights"):
         given = getattr(source.reading, name)

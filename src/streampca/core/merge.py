@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from streampca import solvers
 from streampca.core.solve import FROZEN, all_data, check_unchanged, converted, refit, solved_if_rounded
-from streampca.core.update import summed_with, takes_in
+from streampca.core.update import can_add_to_state, summed_with
 from streampca.errors import DataError
 from streampca.execution.engine import Engine
 from streampca.history import record
@@ -35,7 +35,7 @@ def merge(models: Iterable[tuple[str, FittedModel]], settings: Settings, engine:
         if model.reading.select != first.reading.select:  # shares of a file: no one selection suits later inputs
             first = first.having(reading=replace(first.reading, select=None))
         model, count = converted(model, settings, engine), count + 1
-        if not takes_in(model, settings) or (summed and summed.solver != model.solver):
+        if not can_add_to_state(model, settings) or (summed and summed.solver != model.solver):
             to_reread = _joined(to_reread, model).having(state=None) if to_reread else model
         else:
             summed = _sum(summed, model, settings, engine) if summed else model

@@ -26,7 +26,7 @@ def check_solver(name: object) -> None:
     check_choice("solver", name, ("auto", *solvers.SOLVERS))
 
 
-def retuned(settings: Settings, n_components: Any = ..., solver: str | None = None) -> Settings:
+def with_k_and_solver(settings: Settings, n_components: Any = ..., solver: str | None = None) -> Settings:
     """Return `settings` with another k or solver. `...` keeps k, since None means all; None keeps the solver."""
     if solver is not None:
         check_solver(solver)
@@ -118,9 +118,10 @@ def refit(
 
     `exactly_by` names the solver to use, and forbids it to round in float32.
     """
-    problem = Problem(all_data(fitted, new), settings, rounding=not (exactly_by or fitted.held), start=fitted.solution)
+    rounding = not (exactly_by or fitted.held)
+    problem = Problem(all_data(fitted, new), settings, rounding=rounding, solver=exactly_by, start=fitted.solution)
     engine = engine.less(fitted.nbytes)
-    whole = execute(make_plan(problem, engine, exactly_by), engine)
+    whole = execute(make_plan(problem, engine), engine)
     fitted = fitted.having(inputs=record.check_read_again(fitted.inputs, whole.inputs))
     if whole.state and whole.state.is_sufficient:
         fitted = fitted.summed_into(whole.state)

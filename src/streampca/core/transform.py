@@ -153,10 +153,10 @@ def _destination(
         yield array, _Writing(array.__setitem__)
         return
     from streampca.store.outputs import create_output
-    from streampca.store.schema import state_id
+    from streampca.store.schema import model_digest
 
     attrs = {
-        "state": state_id(fitted),
+        "state": model_digest(fitted),
         "dims": list(result.dims),
         "time": result.time,
         "geometry": dict(result.geometry),

@@ -81,7 +81,7 @@ def _add_runs(fitted: FittedModel | None, settings: Settings, matrix: Matrix, en
     if fitted is None:
         return solved_if_rounded(execute(make_plan(Problem(matrix, settings, is_all=False), engine), engine), engine)
     fitted = _ready_for(fitted, settings, matrix, engine)
-    if not takes_in(fitted, settings):
+    if not can_add_to_state(fitted, settings):
         return refit(fitted, settings, engine, matrix.runs)
     rounding = fitted.state is not None and fitted.state.is_rounded and record.can_reread(fitted)
     part = summed_with(fitted, settings, matrix, engine, rounding=rounding)
@@ -101,7 +101,7 @@ def _add_batch(fitted: FittedModel | None, settings: Settings, matrix: Matrix, e
     if fitted is None:
         fitted = FittedModel(settings, matrix.runs[0].reading, matrix.features, settings.solver, None)
     fitted = _ready_for(fitted, settings, matrix, engine)
-    if takes_in(fitted, settings):
+    if can_add_to_state(fitted, settings):
         part = summed_with(fitted, settings, matrix, engine)
     elif plan := _plan_first_state(fitted, settings, matrix, engine):
         part = execute(plan, engine.less(fitted.held_bytes))
@@ -134,7 +134,7 @@ def _ready_for(fitted: FittedModel, settings: Settings, matrix: Matrix, engine: 
     return converted(fitted, settings, engine)
 
 
-def takes_in(fitted: FittedModel, settings: Settings) -> bool:
+def can_add_to_state(fitted: FittedModel, settings: Settings) -> bool:
     """Whether more data can go into the model's state, so that the old data is not needed."""
     return fitted.has_sufficient_state and settings.allows(fitted.solver)
 

@@ -189,7 +189,7 @@ class Journal:
         if not self._resumed:
             self._resumed = True
             logging.getLogger("streampca").warning("resuming from a checkpoint")
-        return arrays, int(arrays["next_block"])
+        return {key: array for key, array in arrays.items() if key != "next_block"}, int(arrays["next_block"])
 
     def offer(self, name: str, summary: Storable, next_block: int, *, finished: bool) -> None:
         """Save if it is time. A finished fold is worth saving sooner, since later checkpoints do not contain it."""

@@ -15,7 +15,6 @@ from streampca.figures.paths import ShownPaths
 from streampca.figures.style import PLAIN_POWERS, percent
 from streampca.model import Overlay, ReadOptions
 from streampca.pca import PCA
-from streampca.store.schema import state_id
 from streampca.text import counted
 from streampca.version import __version__
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from streampca.core import fit as core
 from streampca.core import transform
-from streampca.core.budgeting import check_fit, refusing_whole_job
 from streampca.core.inputs import source_for
+from streampca.core.refusals import check_fit_budget, refusing_whole_job
 from streampca.core.storage import StoredModel, load_model, save_model
 from streampca.errors import InputNotFoundError, StoreError, UsageError
 from streampca.execution.engine import Engine
@@ -30,7 +30,7 @@ from streampca.store.checkpoint import Checkpoints
 from streampca.store.commit import read_attrs
 from streampca.store.disk import AnyPath, resolve
 from streampca.store.guard import check_output
-from streampca.store.schema import state_id
+from streampca.store.schema import model_digest
 from streampca.store.schema_inputs import encode_reading
 
 _log = logging.getLogger("streampca")
@@ -91,8 +91,10 @@ def fit(
     pca = PCA(**{"n_components": _DEFAULT_COMPONENTS, **parameters})
     strict = "n_components" in parameters  # only a k that the user chose is refused for being too large
     settings, resources = pca.settings, pca.resources
-    # `check_fit` runs only if the masks, weights or confounds are too large to load, to name a budget that would do.
-    with refusing_whole_job(pca.memory, lambda: check_fit(data, options, settings, resources, scores=bool(scores))):
+    # `check_fit_budget` runs only if the masks, weights or confounds are too large to load, to name a budget that would do.
+    with refusing_whole_job(
+        pca.memory, lambda: check_fit_budget(data, options, settings, resources, scores=bool(scores))
+    ):
         source = source_for(data, None, options)
         if source.batches is not None:
             raise UsageError("an iterator cannot be planned or resumed: use PCA.fit, then save")
@@ -139,7 +141,7 @@ class _ResumableFit:
                 fitted = core.fit(self.source, plan, dataclasses.replace(engine, journal=journal), strict=strict)
                 # If the job is killed between saving and its end, the next run must know the model as its own.
                 if self.key and (self.scores is not None or self.checkpoints.exist):
-                    self.checkpoints.save(self.final_checkpoint, {"state": np.array([state_id(fitted)])})
+                    self.checkpoints.save(self.final_checkpoint, {"state": np.array([model_digest(fitted)])})
                 stored = save_model(fitted, self.out, overwrite=self.overwrite)
             if self.scores is not None:
                 output = transform.Output(self.scores, self.overwrite or self.is_saved, [os.fspath(self.out)])

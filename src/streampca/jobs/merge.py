@@ -11,9 +11,9 @@ from typing import Any
 from streampca import formats
 from streampca.budget import Budget
 from streampca.core import merge as core
-from streampca.core.budgeting import check_merge
 from streampca.core.fit import check_fitted
-from streampca.core.solve import retuned, solved
+from streampca.core.refusals import check_merge_budget
+from streampca.core.solve import solved, with_k_and_solver
 from streampca.core.storage import load_model, save_model
 from streampca.errors import DataError, StoreError, UsageError
 from streampca.execution.engine import Resources
@@ -76,7 +76,7 @@ def merge(
     if not paths:
         raise UsageError("no model was given to merge")
     check_output(out, overwrite=overwrite, inputs=paths)
-    check_merge(paths, n_components, solver, resources)
+    check_merge_budget(paths, n_components, solver, resources)
     listing = []
 
     def opened(path: str) -> tuple[str, FittedModel]:
@@ -86,7 +86,7 @@ def merge(
 
     with locked(out):
         first = opened(paths[0])
-        settings = retuned(first[1].settings, n_components, solver)
+        settings = with_k_and_solver(first[1].settings, n_components, solver)
         with resources.engine() as engine:
             fitted = core.merge(itertools.chain([first], map(opened, paths[1:])), settings, engine)
             fitted = solved(fitted, settings, engine, reread=True)

@@ -4,9 +4,9 @@ import numbers
 from typing import Any
 
 from streampca.core import transform as core
-from streampca.core.budgeting import check_transform, refusing_whole_job
 from streampca.core.inputs import source_for
-from streampca.core.solve import retuned, solved
+from streampca.core.refusals import check_transform_budget, refusing_whole_job
+from streampca.core.solve import solved, with_k_and_solver
 from streampca.errors import UsageError
 from streampca.execution.engine import Resources
 from streampca.model import Count
@@ -89,7 +89,7 @@ def _apply(
 
     def check_budget() -> None:
         if not isinstance(model, PCA):
-            check_transform(model, inputs, options, resources, reconstructing=reconstructing)
+            check_transform_budget(model, inputs, options, resources, reconstructing=reconstructing)
 
     with refusing_whole_job(resources.memory, check_budget):
         pca = model if isinstance(model, PCA) else load(model, memory=resources.memory)
@@ -100,7 +100,7 @@ def _apply(
             )
         if count is not None:
             with resources.local().engine() as engine:
-                fitted = solved(fitted, retuned(fitted.settings, count), engine, reread=False)
+                fitted = solved(fitted, with_k_and_solver(fitted.settings, count), engine, reread=False)
         output, source = core.Output(out, overwrite, pca.stored_paths), source_for(inputs, fitted, options)
         with resources.engine() as engine:
             (core.reconstruct if reconstructing else core.transform)(fitted, source, engine, output)

@@ -11,10 +11,10 @@ from typing import Any
 
 from streampca import formats
 from streampca.core import update as core
-from streampca.core.budgeting import check_update, refusing_whole_job
 from streampca.core.fit import check_fitted
-from streampca.core.inputs import batches_of, check_replay, source_for
-from streampca.core.solve import retuned, solved
+from streampca.core.inputs import batches_of, check_options_carry_over, source_for
+from streampca.core.refusals import check_update_budget, refusing_whole_job
+from streampca.core.solve import solved, with_k_and_solver
 from streampca.core.storage import load_model, save_model
 from streampca.errors import InputNotFoundError, UsageError
 from streampca.execution.engine import Engine, Resources
@@ -157,14 +157,14 @@ def _update(
             new = [(list(paths), reading) for paths, reading in footprint.patterns]
         else:
             new = [(inputs, footprint.reading)]
-        check_update([footprint], new, options, n_components, solver, resources)
+        check_update_budget([footprint], new, options, n_components, solver, resources)
 
     with locked(model), refusing_whole_job(resources.memory, check_budget):
         stored = load_model(model, resources.memory)
         with suppress(OSError):  # what a killed update left, even if there is nothing to save this time
             clean_up_leftovers(resolve(model))
         before = fitted = stored.fitted
-        settings = retuned(before.settings, n_components, solver)
+        settings = with_k_and_solver(before.settings, n_components, solver)
         with resources.engine() as engine:
             for source in _sources(before, model, inputs, options, watch):
                 source_engine = _less_other_overlays(engine, fitted, source.reading)
@@ -210,7 +210,7 @@ def _sources(
         found |= bool(paths)
         if arrays := _open_ready(paths, reading, watch):
             source = Source(reading, arrays, tuple(map(absolute, patterns)), model=fitted.features)
-            check_replay(source, fitted)
+            check_options_carry_over(source, fitted)
             yield source
     if groups and not found:  # a disk that is not mounted must not pass for a quiet day
         tell = watch.tell if watch else logging.getLogger("streampca").warning

@@ -28,7 +28,7 @@ from streampca.text import html_table, text_table
 
 _PREFERENCE = 3
 """A solver that keeps a state is chosen unless another is this many times faster: its updates read nothing twice."""
-_NO_TIME = 0.1  # seconds
+_NEGLIGIBLE_SECONDS = 0.1
 _NARROW = 512  # features
 
 
@@ -132,15 +132,15 @@ class NothingLeftError(DataError):
         return cls(f"no sample of {matrix.runs[0].header.name} is left: all are missing, masked or of weight 0")
 
 
-def make_plan(problem: Problem, engine: Engine, solver: str | None = None) -> Plan:
-    """The plan, or a refusal that names a budget that would do. A `solver` overrides the choice of `auto`."""
+def make_plan(problem: Problem, engine: Engine) -> Plan:
+    """The plan, or a refusal that names a budget that would do."""
     matrix, settings, budget = problem.matrix, problem.settings, engine.budget
     if not matrix.rows:
         raise NothingLeftError.of(matrix)
     if settings.n_components == "mle" and problem.is_all:
         spectrum.check_mle(max(matrix.weight, matrix.rows), matrix.columns)
     problem = replace(problem, room=budget.room, tuning=engine.tuning)
-    offers = _offers(problem, engine, solver or settings.solver)
+    offers = _offers(problem, engine)
     if not offers:
         raise DataError(f"{settings.solver} cannot read columns of inputs that are laid out differently: use krylov")
     fitting = {name: offer for name, offer in offers.items() if offer.schedule.bytes <= budget.room}
@@ -170,9 +170,10 @@ def _preferred(offers: Mapping[str, _Offer]) -> str:
     return min(offers, key=lambda name: offers[name].weighted_seconds)
 
 
-def _offers(problem: Problem, engine: Engine, wanted: str) -> dict[str, _Offer]:
+def _offers(problem: Problem, engine: Engine) -> dict[str, _Offer]:
     """The offers of the solvers that may run, each priced for one thread, however many there are."""
     engine, matrix, offers = replace(engine, threads=1, lanes=1), problem.matrix, {}
+    wanted = problem.solver or problem.settings.solver
     for name in solvers.SOLVERS if wanted == "auto" else [wanted]:
         solver = solvers.find(name)
         if wanted == "auto":
@@ -183,7 +184,7 @@ def _offers(problem: Problem, engine: Engine, wanted: str) -> dict[str, _Offer]:
             spectrum.refuse_rules(problem.settings, name)
         if offer := _offer(name, problem, engine):
             offers[name] = offer
-            is_quick = offer.schedule.seconds < _NO_TIME or matrix.columns <= min(_NARROW, matrix.rows)
+            is_quick = offer.schedule.seconds < _NEGLIGIBLE_SECONDS or matrix.columns <= min(_NARROW, matrix.rows)
             if offer.cost.keeps_state and is_quick and offer.schedule.bytes <= problem.room:
                 break  # no other is worth pricing
     return offers
@@ -217,7 +218,7 @@ def _refusal(problem: Problem, engine: Engine, needed: float) -> BudgetError:
     """The error for a job that does not fit, with a budget and a k that would."""
 
     def leanest(problem: Problem, engine: Engine) -> int:
-        offers = _offers(replace(problem, room=engine.budget.room), engine, problem.settings.solver)
+        offers = _offers(replace(problem, room=engine.budget.room), engine)
         return min(offer.schedule.bytes for offer in offers.values())
 
     def is_too_many(count: int) -> bool:

@@ -27,6 +27,8 @@ class Problem:
     settings: Settings
     rounding: bool = True
     """Whether inexact products are allowed: only if the data can be read again when they turn out too coarse."""
+    solver: str | None = None
+    """The solver that must run, whatever the settings say."""
     start: Solution | None = None
     """The solution for a part of the data, from which an iterative solver can start."""
     is_all: bool = True

@@ -26,7 +26,7 @@ from streampca.store.zarr_arrays import Json
 from streampca.text import counted
 
 
-def state_id(fitted: FittedModel) -> str:
+def model_digest(fitted: FittedModel) -> str:
     """Return a digest of all that scores depend on, by which stored scores are matched with their model.
 
     It is stored as the attribute "state", but is no digest of the `State`.
@@ -39,7 +39,7 @@ def state_id(fitted: FittedModel) -> str:
 def check_scores(path: AnyPath, fitted: FittedModel) -> None:
     """Refuse stored scores that say that they came from another model."""
     attrs = read_output_attrs(path) if os.path.exists(path) else None
-    if attrs and attrs.get("state") != state_id(fitted):
+    if attrs and attrs.get("state") != model_digest(fitted):
         raise DataError(
             f"{os.fspath(path)} came from another model, or from this one before an update: transform again"
         )
@@ -152,7 +152,7 @@ def to_bundle(fitted: FittedModel) -> Bundle:
         "n_components": len(solution.values),
         "solver": fitted.solver,
         "passes": fitted.passes,
-        "state": state_id(fitted),
+        "state": model_digest(fitted),
     }
     return Bundle(_public_arrays(fitted), attrs, arrays, record)
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from streampca.budget import Budget, NotLoadedError, check_loading, loading_within
-from streampca.core.solve import retuned
+from streampca.core.solve import with_k_and_solver
 from streampca.errors import BudgetError, DataError, UsageError
 from streampca.execution.engine import Resources
 from streampca.matrix import overlays
@@ -50,14 +50,16 @@ def refusing_whole_job(memory: object, check: Callable[[], object]) -> Iterator[
         raise
 
 
-def check_fit(data: Any, options: Mapping[str, Any], settings: Settings, resources: Resources, *, scores: bool) -> None:
+def check_fit_budget(
+    data: Any, options: Mapping[str, Any], settings: Settings, resources: Resources, *, scores: bool
+) -> None:
     """Refuse a fit that is beyond the budget, with its scores if it writes them."""
     matrix, overlay_bytes = _unloaded_matrix(data, PLAIN, options)
     with resources.engine() as engine:
         make_plan(Problem(matrix, settings, scores="file" if scores else None), engine.less(overlay_bytes))
 
 
-def check_transform(
+def check_transform_budget(
     model: AnyPath, data: Any, options: Mapping[str, Any], resources: Resources, *, reconstructing: bool
 ) -> None:
     """Refuse to apply a stored model to `data` if that is beyond the budget."""
@@ -69,16 +71,16 @@ def check_transform(
         engine.budget.check(f"applying {os.fspath(model)}", size)
 
 
-def check_merge(paths: Sequence[str], n_components: Any, solver: str | None, resources: Resources) -> None:
+def check_merge_budget(paths: Sequence[str], n_components: Any, solver: str | None, resources: Resources) -> None:
     """Refuse, with a budget for the whole merge, to open models that do not fit in memory together."""
     models, memory = [Footprint.of(path) for path in paths], resources.memory
-    with refusing_whole_job(memory, lambda: check_update(models, (), {}, n_components, solver, resources)):
+    with refusing_whole_job(memory, lambda: check_update_budget(models, (), {}, n_components, solver, resources)):
         # The sum is a copy, and from the third model on, the sum before it is still there.
         sums = min(len(models) - 1, 2) * max(each.number_bytes * each.state.is_sufficient for each in models)
         check_loading(Budget.of(memory), "merging", _open_bytes(models) + sums)
 
 
-def check_update(
+def check_update_budget(
     models: Sequence[Footprint],
     new: Sequence[tuple[Any, ReadOptions]],
     options: Mapping[str, Any],
@@ -88,7 +90,7 @@ def check_update(
 ) -> None:
     """Refuse to make one model of `models` and the `new` inputs if that is beyond the budget."""
     first = models[0]
-    settings, groups = retuned(first.settings, n_components, solver), [(*each, options) for each in new]
+    settings, groups = with_k_and_solver(first.settings, n_components, solver), [(*each, options) for each in new]
     if not all(each.state.is_sufficient for each in models):  # all the data is read again
         groups += [(list(paths), reading, {}) for each in models for paths, reading in each.patterns]
     elif solver is None:
