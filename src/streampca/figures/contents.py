@@ -15,6 +15,7 @@ from streampca.figures.paths import ShownPaths
 from streampca.figures.style import PLAIN_POWERS, percent
 from streampca.model import Overlay, ReadOptions
 from streampca.pca import PCA
+from streampca.store.schema import model_digest
 from streampca.text import counted
 from streampca.version import __version__
 
@@ -126,7 +127,7 @@ def _details(pca: PCA, scores: Scores | None) -> Facts:
         ("Accuracy", _accuracy(pca)),
         ("Compression", "values in the data matrix over values in the scores, components and mean"),
         *(("Note", note) for note in notes),
-        ("Model state", f"{state_id(fitted)[:16]}; drawn by streampca {__version__}"),
+        ("Model state", f"{model_digest(fitted)[:16]}; drawn by streampca {__version__}"),
     ]
 
 

@@ -91,7 +91,7 @@ def fit(
     pca = PCA(**{"n_components": _DEFAULT_COMPONENTS, **parameters})
     strict = "n_components" in parameters  # only a k that the user chose is refused for being too large
     settings, resources = pca.settings, pca.resources
-    # `check_fit_budget` runs only if the masks, weights or confounds are too large to load, to name a budget that would do.
+    # The check runs only if the masks, weights or confounds are too large to load, to name a budget that would do.
     with refusing_whole_job(
         pca.memory, lambda: check_fit_budget(data, options, settings, resources, scores=bool(scores))
     ):
