@@ -20,7 +20,7 @@ def members(owner):
 FACES = [getattr(streampca, name) for name in streampca.__all__ if not name.endswith(("Error", "__"))]
 PLOTS = [each for each in members(streampca.plot) if getattr(each, "__module__", "") == "streampca.plot"]
 METHODS = [*filter(inspect.isfunction, members(streampca.PCA))]
-DOCUMENTED = [*FACES, *PLOTS, *METHODS, streampca.sklearn.PCA, Plan]
+DOCUMENTED = [*FACES, *PLOTS, *METHODS, streampca.Source.to_dask, streampca.sklearn.PCA, Plan]
 
 
 def name(thing):

@@ -24,9 +24,14 @@ class Rig:
         self.address = self.cluster.scheduler_address
         self.client = distributed.Client(self.address, set_as_default=False)
 
-    def start_worker(self):
+    def start_worker(self, threads=1):
         command = [sys.executable, "-m", "distributed.cli.dask_worker", self.address, "--no-nanny", "--no-dashboard"]
-        command += ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--nthreads=1", "--memory-limit=2GB"]
+        command += [
+            "--host=127.0.0.1",
+            "--dashboard-address=127.0.0.1:0",
+            f"--nthreads={threads}",
+            "--memory-limit=2GB",
+        ]
         with self.log.open("a") as log:  # in a folder of their own, where relative paths mean something else
             self.processes.append(
                 subprocess.Popen(command, cwd=self.folder, env=self._environment, stdout=log, stderr=log)

@@ -24,9 +24,9 @@ def sent(monkeypatch):
     """The size of each pass as it goes to the cluster."""
     sizes, start = [], cluster._Waves.__init__
 
-    def measure(self, client, parcel):
-        sizes.append(len(pickle.dumps(parcel)))
-        start(self, client, parcel)
+    def measure(self, client, packed, *others):
+        sizes.append(len(pickle.dumps(packed)))
+        start(self, client, packed, *others)
 
     monkeypatch.setattr(cluster._Waves, "__init__", measure)
     return sizes

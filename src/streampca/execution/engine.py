@@ -1,12 +1,13 @@
 """Where and with what a job runs, and the fold that turns a pass into one summary."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from streampca.matrix.tiles import TILE_BYTES
 from streampca.model import check_choice
 from streampca.numerics.workspace import Workspace
 from streampca.system.blas import blas_threads
+
+if TYPE_CHECKING:  # importing it loads Dask
+    from streampca.execution.dask_graphs import RowReduction
 
 
 @dataclass(frozen=True)
@@ -91,10 +95,12 @@ class Resources:
             from streampca.execution import cluster
 
             with cluster.connected(self.client) as client:
-                lanes, threads, limit = cluster.describe(client)
+                counts, limit = cluster.describe(client)
                 if budget.given is None and limit:
                     budget = Budget(min(budget.total, limit // 2), budget.reserved)
-                yield replace(engine, budget=budget, threads=threads, lanes=lanes, client=client)
+                yield replace(
+                    engine, budget=budget, threads=max(counts), lanes=sum(counts), client=client, workers=counts
+                )
 
     def _shows_progress(self) -> bool:
         """By default, only on a terminal or in a notebook."""
@@ -116,18 +122,22 @@ class Engine:
     progress: bool = False
     journal: Journal | None = None
     tuning: Tuning = UNTUNED
+    workers: tuple[int, ...] = ()
+    """How many threads each of the cluster's workers has."""
 
     def less(self, size: int) -> "Engine":
         """The same engine, with `size` bytes of the budget taken."""
         return replace(self, budget=self.budget.less(size))
 
     def using(self, count: int) -> "Engine":
-        """The same engine, with at most `count` threads if it runs here."""
-        return replace(self, threads=count, lanes=count) if self.client is None and count < self.threads else self
+        """The same engine, with at most `count` threads in each process."""
+        if count >= self.threads:
+            return self
+        return replace(self, threads=count, lanes=sum(min(count, own) for own in self.workers or (count,)))
 
     def local(self) -> "Engine":
         """The same engine, running in this process."""
-        return self if self.client is None else replace(self, client=None, lanes=self.threads)
+        return self if self.client is None else replace(self, client=None, lanes=self.threads, workers=())
 
     @contextlib.contextmanager
     def team(self) -> Iterator[Workspace]:
@@ -142,14 +152,20 @@ class Engine:
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def fold(self, work: Pass[S], checkpoint: Checkpoint[S] | None = None) -> S:
-        """The summary of all the blocks. With a `checkpoint` and a journal, it is saved on the way and resumed."""
+    def fold(
+        self, work: Pass[S], checkpoint: Checkpoint[S] | None = None, reduction: "RowReduction | None" = None
+    ) -> S:
+        """The summary of all the blocks. With a `checkpoint` and a journal, it is saved on the way and resumed.
+
+        With a `reduction`, Dask's scheduler runs the tasks, also on one machine.
+        """
         total, first = None, 0
         if self.journal and checkpoint and (saved := self.journal.recall(checkpoint.name)):
             total, first = checkpoint.restore(saved[0]), saved[1]
             del saved
         with progress_bar(work, first, self.progress) as done:
-            steps = self._together if work.shared and self.client is None else self._apart
+            is_together = work.shared and self.client is None and not reduction
+            steps = self._together if is_together else functools.partial(self._apart, reduction=reduction)
             with contextlib.closing(steps(work, total, first, done)) as totals:  # type: ignore[type-var]
                 for total, reached in totals:
                     if self.journal and checkpoint and work.blocks > 1:
@@ -165,18 +181,30 @@ class Engine:
 
     @contextlib.contextmanager
     def _summaries(
-        self, work: Pass[S], first: int, done: Callable[[int], None], *, merged: bool = True
+        self,
+        work: Pass[S],
+        first: int,
+        done: Callable[[int], None],
+        *,
+        merged: bool = True,
+        reduction: "RowReduction | None" = None,
     ) -> Iterator[Iterator[tuple[S, int]]]:
         """The summaries of the tasks from the block `first` on, each with the number of the block after it."""
         tasks = [task for task in work.tasks if task.start >= first]
-        if self.client is None:
-            parts = on_threads(work, tasks, self.threads, done)
-        else:
+        packed = None
+        if self.client is not None:
             from streampca.execution import cluster
 
-            parts = cluster.summaries(work, tasks, self.client, self.lanes, done, merged=merged)
-        with blas_threads(1), contextlib.closing(parts):  # type: ignore[type-var]
-            yield parts
+            packed = cluster.packed_for_workers(work)
+        with self.team() as team:
+            if packed:
+                parts = cluster.summaries(packed, tasks, self, done, merged=merged, reduction=reduction)
+            elif reduction:
+                parts = reduction.on_threads(work, tasks, team, done)
+            else:
+                parts = on_threads(work, tasks, self.threads, done)
+            with contextlib.closing(parts):  # type: ignore[type-var]
+                yield parts
 
     def _together(
         self, work: Pass[S], total: S | None, first: int, done: Callable[[int], None]
@@ -190,10 +218,10 @@ class Engine:
                 yield total, block + 1
 
     def _apart(
-        self, work: Pass[S], total: S | None, first: int, done: Callable[[int], None]
+        self, work: Pass[S], total: S | None, first: int, done: Callable[[int], None], reduction: "RowReduction | None"
     ) -> Iterator[tuple[S, int]]:
         """The running total after each task, with each thread working on a task of its own."""
-        with self._summaries(work, first, done) as parts:
+        with self._summaries(work, first, done, reduction=reduction) as parts:
             for part, reached in parts:
                 if total is None:
                     total = part

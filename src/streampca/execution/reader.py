@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 from streampca.execution.blocks import Blocks, Schedule
 from streampca.execution.engine import Engine
@@ -16,6 +16,9 @@ from streampca.matrix.matrix import Matrix
 from streampca.matrix.pieces import Piece
 from streampca.numerics.arrays import Arrays, named, under
 from streampca.numerics.workspace import Workspace
+
+if TYPE_CHECKING:  # importing it loads Dask
+    from streampca.execution.dask_graphs import RowReduction
 
 T = TypeVar("T")
 Stored = TypeVar("Stored", bound=Storable)
@@ -100,14 +103,20 @@ class Reader:
                     return piece
         raise AssertionError("a matrix has values")
 
-    def fold(self, kernel: Kernel[Stored], kind: type[Stored], label: str, name: str) -> Stored:
-        """The kernel's summary, a `kind`, of all the pieces. `name` tells this pass from any other in a checkpoint."""
+    def fold(
+        self, kernel: Kernel[Stored], kind: type[Stored], label: str, name: str, reduction: "RowReduction | None" = None
+    ) -> Stored:
+        """The kernel's summary, a `kind`, of all the pieces. `name` tells this pass from any other in a checkpoint.
+
+        With a `reduction`, each block is a task, and a chunk of the Dask array that it reduces.
+        """
 
         def restore(arrays: Arrays) -> _Tallied[Stored]:
             return _Tallied(kind.from_arrays(under("summary.", arrays)), Tally.from_arrays(under("tally.", arrays)))
 
-        work = self._pass(kernel, label, self.blocks.schedule.task_tiles, tallying=self.tally is None)
-        total = self._scheduled.fold(work, Checkpoint(f"{self.name} {name}", restore))
+        task_tiles = (1, 1) if reduction else self.blocks.schedule.task_tiles
+        work = self._pass(kernel, label, task_tiles, tallying=self.tally is None)
+        total = self._scheduled.fold(work, Checkpoint(f"{self.name} {name}", restore), reduction)
         self.blocks.ahead.clear()
         self.passes, self.tally = self.passes + 1, self.tally or total.tally
         return total.summary

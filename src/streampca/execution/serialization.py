@@ -1,10 +1,13 @@
 """A pass, packed for a cluster's workers: descriptions of its inputs, and not their values."""
 
+import collections
 import io
 import math
 import os
 import pickle
 import socket
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
@@ -14,6 +17,7 @@ from streampca.errors import DataError, StreamPCAError, UsageError
 from streampca.execution.passes import Pass
 from streampca.formats import Array
 from streampca.formats.urls import is_url
+from streampca.numerics.workspace import Workspace
 
 _MOST_CARRIED = 0.1  # of the bytes that a pass reads
 
@@ -38,8 +42,7 @@ class PassInputs:
 
     def __init__(self, work: Pass[Any], future_kind: type) -> None:
         arrays: list[Array] = _found_in(work, (Array,))
-        places = {array.header.location for array in arrays}
-        self.paths = sorted(place for place in places if place and not is_url(place))
+        self.locations = list(dict.fromkeys(array.header.location for array in arrays))
         inner = [
             item
             for array in arrays
@@ -66,26 +69,66 @@ class PassInputs:
             ) from None
 
 
-class PackedPass:
-    """Work that Dask moves without looking inside it, and a worker unpacks once."""
+def check_visible(locations: Iterable[str | None]) -> None:
+    """Refuse files that this worker cannot see. Every chunk of such a Zarr store would be read as the fill value."""
+    for path in locations:
+        if path and not is_url(path) and not os.path.exists(path):
+            raise DataError(
+                f"{path} does not exist for the worker on {socket.gethostname()}: "
+                "put the inputs where every worker sees them under the same path"
+            )
 
-    def __init__(self, work: Pass[Any], paths: list[str]) -> None:
-        self._pickled: bytes = cloudpickle.dumps(work)
-        self._paths = paths
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_pickled": self._pickled, "_paths": self._paths}
+class SharedPass:
+    """A pass that Dask's tasks run, with what those in one process share for as long as it lasts."""
+
+    def __init__(
+        self,
+        work: Pass[Any] | None,
+        done: Callable[[int], None] = lambda block: None,
+        new_workspace: Callable[[], Workspace] = Workspace,
+    ) -> None:
+        self._work, self.done = work, done
+        self.failures: list[Failure] = []
+        self.workspaces: dict[int, Workspace] = collections.defaultdict(new_workspace)
+        """Each thread's buffers."""
+
+    def unpack(self) -> Pass[Any]:
+        assert self._work is not None
+        return self._work
+
+
+class PackedPass(SharedPass):
+    """A pickled pass, which Dask moves without looking inside it, and which each worker unpacks once."""
+
+    def __init__(self, pickled: bytes, locations: list[str | None]) -> None:
+        super().__init__(None)
+        self._pickled, self._locations = pickled, locations
+
+    @classmethod
+    def of(cls, work: Pass[Any], inputs: PassInputs) -> "PackedPass":
+        return cls(cloudpickle.dumps(work), inputs.locations)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PackedPass, (self._pickled, self._locations)
 
     def __sizeof__(self) -> int:
         return len(self._pickled)
 
     def unpack(self) -> Pass[Any]:
-        if "_work" not in vars(self):
-            # Without this, every chunk of a Zarr store that a worker cannot see would be read as the fill value.
-            if unseen := next((path for path in self._paths if not os.path.exists(path)), None):
-                raise DataError(
-                    f"{unseen} does not exist for the worker on {socket.gethostname()}: "
-                    "put the inputs where every worker sees them under the same path"
-                )
-            self._work: Pass[Any] = pickle.loads(self._pickled)
-        return self._work
+        if self._work is None:
+            check_visible(self._locations)
+            self._work = pickle.loads(self._pickled)
+        return super().unpack()
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error as a task's result. Raised, it would be logged with a traceback, and overtake errors before it."""
+
+    kind: type[Exception]
+    message: str
+    block: int = 0
+
+    def error(self) -> Exception:
+        return self.kind(self.message)

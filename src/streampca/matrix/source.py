@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streampca import formats
 from streampca.errors import DataError, UsageError
@@ -20,6 +20,9 @@ from streampca.matrix.overlays import check_path
 from streampca.matrix.run import Run, open_run
 from streampca.matrix.selection import View, picks_of
 from streampca.model import Axis, Features, Overlay, ReadOptions
+
+if TYPE_CHECKING:
+    import dask.array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +47,45 @@ class Source:
     """The features of the model whose options `reading` repeats."""
     flat: bool = False
     """Whether its columns are a model's features laid flat, to which the model's mask and weights apply."""
+
+    def to_dask(self) -> "dask.array.Array":
+        """The matrix that would be fitted, after every option, as a lazy Dask array. It is not centred.
+
+        Returns
+        -------
+        dask.array.Array of shape (kept samples, kept features)
+            The rows are in the order of the scores of `PCA.transform` laid flat, less those that are masked, and the
+            columns are in the order of `PCA.components_`. The dtype is float64 if an option computes the values, and
+            else that of the decoded inputs, which may be an integer. The chunks follow the file's, and have about
+            Dask's ``array.chunk-size``.
+
+        Raises
+        ------
+        UsageError
+            If the source is an iterator.
+
+        Notes
+        -----
+        Missing values can decide the shape, so this call reads the first time point of the first input, if that
+        holds floats. It reads all of that input if it finds a NaN there, and all inputs of floats under
+        ``missing="drop-samples"``. Computing the array raises a `DataError` at any other NaN that a fit would refuse,
+        and if a file has changed since this call.
+
+        Examples
+        --------
+        >>> import numpy as np, streampca
+        >>> np.save("movie.npy", np.random.default_rng(0).poisson(50, (200, 16, 24)))
+        >>> matrix = streampca.open("movie.npy", time=0, mask=np.eye(16, 24), normalize="zscore").to_dask()
+        >>> matrix.shape
+        (200, 16)
+        >>> matrix.std(axis=0)[:3].compute().round(6)
+        array([1., 1., 1.])
+        """
+        if self.batches is not None:
+            raise UsageError("an iterator has no known size and is read only once: give to_dask files or arrays")
+        from streampca.core.to_dask import to_dask
+
+        return to_dask(self.matrix())
 
     @cached_property
     def stacked(self) -> bool:

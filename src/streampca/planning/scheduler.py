@@ -58,12 +58,12 @@ class Scheduler:
         """A schedule for each way of staging and of using the threads, with the largest pieces that fit."""
         engine, cost = self.engine, self.cost
         alone = is_brief(self.decoding + self.values * (cost.seconds + costs.PREPARE) * cost.passes, engine)
+        apart = [(engine.threads >> step, False) for step in range(engine.threads.bit_length())]
         teams = [(1, True)]
         if engine.client is not None:
-            teams = [(engine.threads, False)]
+            teams = apart
         elif engine.threads > 1 and not alone:
-            teams += [(engine.threads >> step, False) for step in range(engine.threads.bit_length() - 1)]
-            teams += [(engine.threads, True)]
+            teams += [*apart[:-1], (engine.threads, True)]
         ways: list[tuple[Staging, bool]] = [("none", True)]
         if engine.client is not None:
             ways += [("none", False)]
@@ -90,7 +90,7 @@ class Scheduler:
         return self._timed(self._sized(self._cut(schedule)))
 
     def _lanes(self, schedule: Schedule) -> int:
-        return 1 if schedule.shared else schedule.threads if self.engine.client is None else self.engine.lanes
+        return 1 if schedule.shared else self.engine.using(schedule.threads).lanes
 
     def _cut(self, schedule: Schedule) -> Schedule:
         """`schedule` with its tiles, and the passes that their cuts make necessary."""

@@ -1,6 +1,11 @@
-"""Dask's SVD of each block, merged by QR. Nothing is squared, so the smallest singular values keep their digits."""
+"""Dask's SVD of the matrix, a share of it at a time, with the shares merged by QR.
+
+Nothing is squared, so the smallest singular values keep their digits. A line is a row of a tall matrix, or a column
+of a wide one, whose transpose is decomposed.
+"""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +16,7 @@ from streampca.matrix.pieces import Piece
 from streampca.model import RULES, Solution
 from streampca.numerics.arrays import Floats
 from streampca.numerics.lanczos import Eigen
+from streampca.numerics.moments import check_finite
 from streampca.numerics.rank import NULL
 from streampca.numerics.workspace import Workspace
 from streampca.solvers import sketch, spectrum, wide
@@ -18,6 +24,10 @@ from streampca.solvers.base import Problem, Solver
 from streampca.solvers.states import FactorState, MomentsState
 from streampca.solvers.states.factor import factor_bytes, solving_bytes
 
+if TYPE_CHECKING:  # a plan and a small batch do without Dask, which is slow to import
+    from dask.array import Array
+
+_FEW_VALUES = 1 << 16  # their QR takes less time than making a graph does
 _DASK_BYTES = 40 << 20  # what importing it takes
 _SMALL = 512
 """With no more features than this, the model keeps its R factor even if it has fewer samples so far."""
@@ -28,10 +38,10 @@ def _costs(problem: Problem) -> list[Cost]:
         summary = factor_bytes(size, size)
         return Cost(
             side,
-            lines=max(8 * size, 2**22 // size),
+            lines=max(8 * size, 2**21 // size),
             seconds=8 * size * costs.FLOP64 + 10 * costs.CENTRE_EXACTLY,
             overhead=4 * size,
-            value_bytes=48,
+            value_bytes=64,  # 40 in NumPy's QR, and 8 for each of three more chunks that may wait for theirs
             summary_bytes=summary,
             thread_bytes=2 * summary + 64 * size**2,
             fixed_bytes=_DASK_BYTES,
@@ -48,31 +58,57 @@ def _costs(problem: Problem) -> list[Cost]:
     return [wide.with_components(cost("columns", matrix.rows), problem)]
 
 
-def _compressed(lines: Floats) -> Floats:
-    """ΣVᵀ of a tall block: as few rows as columns, with the same singular values and right vectors."""
+def _scaled_vectors(roots: Floats, vectors: Floats) -> Floats:
+    """ΣVᵀ. Of fewer lines than columns, Dask returns more vectors than singular values."""
+    scaled: Floats = roots[:, None] * vectors[: len(roots)]
+    return scaled
+
+
+def _by_svd(lines: "Array") -> "Array":
+    """ΣVᵀ of a tall array: as few rows as columns, with the same singular values and right vectors."""
     import dask.array
-    import dask.base
 
-    count, size = lines.shape
-    if count <= 2 * size:
-        return lines
-    block = dask.array.from_array(lines, chunks=(max(4 * size, 2**19 // size), size), name=False)
-    _, roots, vectors = dask.array.linalg.svd(block, coerce_signs=False)
-    roots, vectors = dask.base.compute(roots, vectors, scheduler="synchronous")  # the fold has the threads
-    compressed: Floats = roots[:, None] * vectors
-    return compressed
+    _, roots, vectors = dask.array.linalg.svd(lines, coerce_signs=False)
+    factor: Array = dask.array.blockwise(
+        _scaled_vectors, "ij", roots, "i", vectors, "ij", meta=np.empty((0, 0)), token="streampca-factor"
+    )
+    return factor
+
+
+def _by_qr(lines: "Array") -> "Array":
+    """R of the QR that Dask's SVD starts with. The rest would lose small features that are yet to be scaled up."""
+    import dask.array
+
+    factor: Array = dask.array.linalg.tsqr(lines)[1]
+    return factor
+
+
+def _new_lines(summary: FactorState, count: int, workspace: Workspace) -> Floats:
+    """Lengthen a chunk by `count` lines, and return those, to be filled.
+
+    A chunk is usually one piece. Where the file can only be read in larger parts, earlier pieces are reduced first.
+    """
+    summary.reduce(workspace)
+    held = summary.rows
+    summary.rows = np.empty((len(held) + count, held.shape[1]), order="F")  # as LAPACK takes it
+    summary.rows[: len(held)] = held
+    return summary.rows[len(held) :]
 
 
 @dataclass(frozen=True)
-class _Rows(sketch.FactorKernel):
+class _RowKernel(sketch.FactorKernel):
+    """Makes a chunk of rows, centred on their own mean. Merging the moments adds the scatter between the means."""
+
     def add(self, summary: FactorState, piece: Piece, workspace: Workspace) -> None:
-        rows = workspace.buffer("shifted", (len(piece.values) + 1, self.features), np.float64)
+        rows = _new_lines(summary, len(piece.values) + 1, workspace)
         summary.moments.absorb(piece.values, piece.weights, rows, center=self.settings.center)
-        summary.add_rows(rows if self.settings.standardize else _compressed(rows), workspace)
+        check_finite(np.square(rows[-1]))  # which is the mean if that stays in. LAPACK must meet no infinity.
 
 
 @dataclass(frozen=True)
-class _Columns:
+class _ColumnKernel:
+    """Makes a chunk of the transposed matrix, centred and scaled."""
+
     samples: int
     centring: wide.Centring
 
@@ -80,15 +116,31 @@ class _Columns:
         return FactorState.empty(self.samples, self.samples, center=False, standardize=False)
 
     def add(self, summary: FactorState, piece: Piece, workspace: Workspace) -> None:
-        summary.add_rows(_compressed(self.centring.deviations(piece, workspace)[0].T), workspace)
+        lines = _new_lines(summary, piece.values.shape[1], workspace)
+        lines[...] = self.centring.deviations(piece, workspace)[0].T
+        check_finite(np.square(lines[:, 0]))
+
+
+def _factor(reader: Reader, kernel: _RowKernel | _ColumnKernel, size: int, *, is_scaled_later: bool) -> FactorState:
+    """One pass, into a factor of `size` columns."""
+    matrix = reader.blocks.matrix
+    if len(reader.blocks.tiles) == 1 and matrix.rows * matrix.columns <= max(_FEW_VALUES, 2 * size**2):
+        return reader.fold(kernel, FactorState, "SVD", "svd")
+    from streampca.execution.dask_graphs import RowReduction
+
+    height = max(reader.blocks.schedule.lines, size) + size + 1  # Dask's QR is a tree only from twice `size` on
+    reduction = RowReduction(_by_qr if is_scaled_later else _by_svd, height, size)
+    return reader.fold(kernel, FactorState, "SVD", "svd", reduction)
 
 
 def _summarize(reader: Reader, problem: Problem) -> tuple[FactorState | MomentsState, Solution | None]:
     matrix, settings = problem.matrix, problem.settings
     if reader.blocks.by_rows:
-        kernel = _Rows(matrix.columns, matrix.columns, settings, problem.feature_weights)
-        return reader.fold(kernel, FactorState, "SVD", "svd"), None
-    rows = reader.fold(_Columns(matrix.rows, wide.Centring.of(problem)), FactorState, "SVD", "svd").rows
+        kernel = _RowKernel(matrix.columns, matrix.columns, settings, problem.feature_weights)
+        return _factor(reader, kernel, matrix.columns, is_scaled_later=settings.standardize), None
+    rows = _factor(
+        reader, _ColumnKernel(matrix.rows, wide.Centring.of(problem)), matrix.rows, is_scaled_later=False
+    ).rows
     roots, vectors = np.linalg.svd(rows, full_matrices=False)[1:]
     del rows
     whole = Eigen(roots**2, vectors, np.zeros_like(roots))
