@@ -31,7 +31,7 @@ def test_the_solver_is_that_of_workers_of_one_thread(client, large_worker):
     assert 1 < large.schedule.threads < THREADS and large.schedule.bytes < 2e9
 
 
-@pytest.mark.parametrize(("solver", "memory"), [("covariance", "40MB"), ("dask-svd", "130MB")])
+@pytest.mark.parametrize(("solver", "memory"), [("covariance", "40MB"), ("dask-svd", "185MB")])
 def test_a_pass_keeps_to_the_threads_of_its_plan(large_worker, tmp_path, tune, solver, memory):
     def note_thread(block):
         (tmp_path / f"thread-{threading.get_ident()}").touch()

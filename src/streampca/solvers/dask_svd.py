@@ -28,7 +28,7 @@ if TYPE_CHECKING:  # a plan and a small batch do without Dask, which is slow to 
     from dask.array import Array
 
 _FEW_VALUES = 1 << 16  # their QR takes less time than making a graph does
-_DASK_BYTES = 40 << 20  # what importing it takes
+_DASK_BYTES = 90 << 20  # what importing it takes, with the optional packages that it loads if they are installed
 _SMALL = 512
 """With no more features than this, the model keeps its R factor even if it has fewer samples so far."""
 
