@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from streampca.boxes import Box, Grid, Shape, grow, shape_of, whole, within
 from streampca.costs import Side
+from streampca.formats.urls import is_url
 from streampca.matrix.matrix import Matrix
 from streampca.matrix.pieces import Piece, UndividedSeries, final_box, make_piece
 from streampca.matrix.run import Run
@@ -53,6 +54,8 @@ class Schedule:
     held_bytes: int = 0
     """What stays in memory throughout: staged data, overlays and the sums of the series."""
     scratch_bytes: int = 0
+    spare_summaries: int = 0
+    """How many summaries beyond `threads + 2` may wait for a slow task, so that the other threads need not."""
 
 
 def line_axes(run: Run, side: Side) -> Shape:
@@ -70,6 +73,11 @@ def block_shape(run: Run, side: Side, unit: Shape, lines: int) -> Shape:
 
 def lines_in(shape: Shape, axes: Shape) -> int:
     return math.prod(shape[axis] for axis in axes)
+
+
+def is_remote(matrix: Matrix) -> bool:
+    """Whether reading the matrix waits for a network."""
+    return any(is_url(run.array.header.location or "") for run in matrix.runs)
 
 
 Witness = Callable[[int, Box, NDArray[Any]], None]

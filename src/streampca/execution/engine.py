@@ -4,7 +4,6 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
@@ -14,7 +13,8 @@ import numpy as np
 from streampca.budget import Budget, loading_within, parse_threads
 from streampca.costs import Cost
 from streampca.execution.blocks import Schedule
-from streampca.execution.passes import Checkpoint, Journal, Pass, S, Storable, on_threads, progress_bar
+from streampca.execution.passes import Checkpoint, Journal, Pass, S, Storable, progress_bar
+from streampca.execution.pool import on_threads, running_threads, thread_pool
 from streampca.matrix.matrix import Matrix
 from streampca.matrix.tiles import TILE_BYTES
 from streampca.model import check_choice
@@ -140,13 +140,13 @@ class Engine:
         return self if self.client is None else replace(self, client=None, lanes=self.threads, workers=())
 
     @contextlib.contextmanager
-    def team(self) -> Iterator[Workspace]:
+    def team(self, *, remote: bool = False) -> Iterator[Workspace]:
         """A workspace that has all the threads. They start only if it uses them."""
         with blas_threads(1):
             if self.threads == 1:
                 yield Workspace()
                 return
-            pool = ThreadPoolExecutor(self.threads, "streampca")
+            pool = thread_pool(running_threads(self.threads, remote=remote))
             try:
                 yield Workspace(pool, self.threads)
             finally:
@@ -202,7 +202,7 @@ class Engine:
             elif reduction:
                 parts = reduction.on_threads(work, tasks, team, done)
             else:
-                parts = on_threads(work, tasks, self.threads, done)
+                parts = on_threads(work, tasks, self.threads, done, merged=merged)
             with contextlib.closing(parts):  # type: ignore[type-var]
                 yield parts
 
@@ -211,7 +211,7 @@ class Engine:
     ) -> Iterator[tuple[S, int]]:
         """The running total after each block, with all the threads working on that block."""
         total = work.start() if total is None else total
-        with self.team() as workspace:
+        with self.team(remote=work.remote) as workspace:
             for block in range(first, work.blocks):
                 work.add(total, block, workspace)
                 done(block)
@@ -220,7 +220,7 @@ class Engine:
     def _apart(
         self, work: Pass[S], total: S | None, first: int, done: Callable[[int], None], reduction: "RowReduction | None"
     ) -> Iterator[tuple[S, int]]:
-        """The running total after each task, with each thread working on a task of its own."""
+        """The running total after each wave of tasks, with each thread working on a task of its own."""
         with self._summaries(work, first, done, reduction=reduction) as parts:
             for part, reached in parts:
                 if total is None:

@@ -1,12 +1,9 @@
-"""A pass over numbered blocks: its summaries, its tasks on this machine's threads, and its checkpoints."""
+"""A pass over numbered blocks: its summaries, its tasks, and its checkpoints."""
 
-import collections
 import contextlib
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, Self, TypeVar
 
@@ -52,6 +49,10 @@ class Pass(Generic[S]):
     """The blocks, in stretches that each get a summary of their own."""
     shared: bool = False
     """Whether all threads work on one block and one summary, rather than each on its own."""
+    remote: bool = False
+    """Whether its reads wait for a network."""
+    spare_summaries: int = 0
+    """As in `Schedule`."""
 
     @property
     def blocks(self) -> int:
@@ -97,39 +98,6 @@ def run_task(work: Pass[S], blocks: range, workspace: Workspace, done: Callable[
             work.add(summary, block, workspace)
             done(block)
     return summary
-
-
-def on_threads(
-    work: Pass[S], tasks: Sequence[range], threads: int, done: Callable[[int], None]
-) -> Iterator[tuple[S, int]]:
-    """Each task's summary, in order, with the number of the block after it. At most `threads + 1` exist at once."""
-    if threads == 1 or len(tasks) == 1:
-        workspace = Workspace()
-        for task in tasks:
-            yield run_task(work, task, workspace, done), task.stop
-        return
-    stopping, own = threading.Event(), threading.local()
-
-    def after_block(block: int) -> None:
-        if stopping.is_set():
-            raise CancelledError
-        done(block)
-
-    def run(task: range) -> tuple[S, int]:
-        return run_task(work, task, vars(own).setdefault("workspace", Workspace()), after_block), task.stop
-
-    pool = ThreadPoolExecutor(threads, "streampca")
-    waiting: collections.deque[Future[tuple[S, int]]] = collections.deque()
-    try:
-        for task in tasks:
-            waiting.append(pool.submit(run, task))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        stopping.set()
-        pool.shutdown(cancel_futures=True)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
-from streampca.execution.blocks import Blocks, Schedule
+from streampca.execution.blocks import Blocks, Schedule, is_remote
 from streampca.execution.engine import Engine
 from streampca.execution.passes import Checkpoint, Collected, Pass, S, Storable
 from streampca.execution.staging import staged
@@ -150,7 +150,8 @@ class Reader:
         blocks, (most, fewest) = self.blocks, task_tiles
         start, add = functools.partial(_start, kernel), functools.partial(_add_block, blocks, kernel, tallying)
         tasks = blocks.tiles.tasks(most, fewest, self._scheduled.lanes)
-        return Pass(label, start, add, blocks.bytes_in, tasks, blocks.schedule.shared)
+        shared, spare = blocks.schedule.shared, blocks.schedule.spare_summaries
+        return Pass(label, start, add, blocks.bytes_in, tasks, shared, is_remote(blocks.matrix), spare)
 
 
 @contextlib.contextmanager
