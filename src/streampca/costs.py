@@ -30,14 +30,17 @@ LIBRARY_CALL = 2e-4
 WEB_REQUEST = 5e-3
 
 # Staging, for each byte.
-COPY = 0.25e-9
-SPILL = 0.7e-9
+COPY = 0.6e-9  # into memory that has yet to be touched
+SPILL = 1e-9
+DISK = 1e-9  # for what the page cache cannot hold, however many threads wait for it
 
 # Computing, for each value.
-PREPARE = 0.8e-9  # masking, centring and hashing, which threads that share a block cannot share
+PREPARE = 0.45e-9  # masking, centring and packing, which threads that share a block cannot share
+HASH = 0.35e-9  # in the first pass
 TIME_STEP = 2e-9  # detrending and normalising
 CENTRE_EXACTLY = 2e-9
 STORE_RESULT = 2e-9
+MISS_CACHE = 0.6e-9  # where the vectors that a piece is multiplied with are too long to stay in the cache
 FLOP32, FLOP64 = 1e-11, 2e-11
 MERGE = 3e-9  # an entry of a summary
 
@@ -81,5 +84,7 @@ class Cost:
     merge_seconds: float = 0
     shareable: bool = True
     """Whether the kernel can use several threads on one piece."""
+    width: int = 0
+    """How many vectors an iterative solver multiplies in each pass."""
     keeps_state: bool = False
     """Whether the summary stays in the model, so that an update needs only the new data."""

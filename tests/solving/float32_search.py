@@ -21,6 +21,7 @@ import streampca
 from streampca import PCA
 from streampca.execution.engine import tuned
 from streampca.numerics.products import Products
+from streampca.planning.scheduler import fastest
 from streampca.solvers.base import WORTH_ROUNDING
 
 MULTIPLICATIONS = 1.05 * WORTH_ROUNDING
@@ -234,11 +235,19 @@ class Outcome:
         return not max(self.misses) <= 1
 
 
+def narrowest(matrix, cost, engine):
+    """A scheduler under which krylov takes its narrowest block."""
+    schedule = fastest(matrix, cost, engine)
+    return replace(schedule, seconds=schedule.seconds + 1000 * cost.width)
+
+
 def run(seed):
     case = make(seed)
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as patches:
         if case.forced:
             patches.enter_context(tuned(float32_margin=(2, 100)[seed // 2 % 2]))
+        if case.settings["solver"] == "krylov" and seed // 4 % 4:
+            patches.enter_context(tuned(scheduler=narrowest))
         rounded, add = [], Products._add_rounded
         patches.enter_context(
             mock.patch.object(

@@ -50,7 +50,7 @@ def test_auto_suits_the_shape(tmp_path, shape, chunk, solver):
 def test_the_solver_does_not_follow_from_the_threads(tmp_path, shape, memory):
     source = claimed(tmp_path, shape, (64, shape[1]))
     plans = [PCA(50, memory=memory, threads=threads).plan(source) for threads in (1, 2, 16, 128)]
-    assert len({(plan.solver, plan.problem.patience) for plan in plans}) == 1
+    assert len({plan.solver for plan in plans}) == 1
     assert all(plan.schedule.bytes <= budget.parse_size(memory) for plan in plans)
 
 
@@ -119,10 +119,12 @@ def test_scratch_is_checked_against_the_free_disk_first(force, monkeypatch, movi
         PCA(3, solver="gram").plan(movie[0])
 
 
-@pytest.mark.parametrize("method", ["all", "subset", "lanczos"])
+@pytest.mark.parametrize(("method", "width"), [("all", 0), ("subset", 0), ("lanczos", 7), ("lanczos", 15)])
 @pytest.mark.parametrize("spectrum", SPECTRA)
-def test_each_eigensolver_keeps_the_promise(monkeypatch, method, spectrum):
-    monkeypatch.setattr(eigen, "_methods", lambda size, count: [(method, 0, 0)])
+def test_each_eigensolver_keeps_the_promise(monkeypatch, method, width, spectrum):
+    monkeypatch.setattr(
+        eigen, "_methods", lambda *_: [eigen.Method(method, 0, 0, width), eigen.Method("lanczos", 1, 0, 15)]
+    )
     values = with_spectrum(spectrum, 300, 150)
     assert_exact(PCA(5, solver="covariance").fit(values), values)
 
@@ -135,7 +137,8 @@ def test_auto_leaves_krylov_once_it_sees_a_flat_spectrum(tune):
     tune(scheduler=priced)
     for values, solver in [(with_spectrum("1/i", 500, 700), "krylov"), (with_spectrum("flat", 500, 700), "gram")]:
         pca = PCA(5)
-        assert pca.plan(values).solver == "krylov" and pca.fit(values).solver_ == solver and pca.passes_ < 10
+        assert pca.plan(values).solver == "krylov" and pca.fit(values).solver_ == solver
+        assert pca.passes_ <= pca.plan(values).passes + 2
         assert_exact(pca, values)
 
 

@@ -12,7 +12,7 @@ from streampca.execution.missing import without_missing
 from streampca.execution.reader import open_reader
 from streampca.history import record
 from streampca.model import FittedModel, State, kept_weights
-from streampca.numerics.lanczos import TooSlowError
+from streampca.numerics.lanczos import CrowdedError, TooSlowError
 from streampca.numerics.moments import SMALLEST, Moments, NotFiniteError, check_finite
 from streampca.planning.planner import Plan, make_plan
 from streampca.solvers.base import Problem
@@ -23,20 +23,23 @@ def execute(plan: Plan, engine: Engine, earlier: State | None = None) -> FittedM
     """Read the plan's matrix, and return its model, with the `earlier` state merged in if there is one.
 
     The model is solved only if the problem `is_all` of the data, or if the solver gave a solution anyway. A plan is
-    made from the headers, so the values can overturn it, in three ways. Each gets a new plan here.
+    made from the headers, so the values can overturn it, in four ways. Each gets a new plan here.
     """
     passes: list[int] = []
     while True:
         try:
             return _attempt(plan, engine, earlier, passes).having(passes=sum(passes))
-        except (NotFiniteError, RoundingError, TooSlowError) as error:
+        except (NotFiniteError, RoundingError, CrowdedError, TooSlowError) as error:
             failure = type(error)  # the traceback must go first, since it holds the blocks
         problem = plan.problem
         if failure is NotFiniteError:  # again without the missing values, or an error that says where they are
             plan = make_plan(replace(problem, matrix=without_missing(problem.matrix, engine)), engine)
             passes.clear()
-        elif failure is RoundingError:  # float32 was too coarse: the same solver, in float64
-            plan = make_plan(replace(problem, rounding=False, solver=plan.solver), engine)
+        elif failure is RoundingError:  # float32 was too coarse: float64, into the same kind of state
+            solver = plan.solver if plan.cost.keeps_state else problem.solver
+            plan = make_plan(replace(problem, rounding=False, solver=solver), engine)
+        elif failure is CrowdedError:  # a variance is repeated more often than the block is wide: a wide one
+            plan = make_plan(replace(problem, is_crowded=True), engine)
         else:  # the spectrum is too flat for an iterative solver: the best direct one
             plan = make_plan(replace(problem, patience=0), engine)
 

@@ -50,7 +50,7 @@ class Schedule:
     early_passes: int = 0
     """The passes that the steps along time need first, for the sums of the series."""
     staging_values: int = 0
-    """How many values are copied to scratch at a time."""
+    """How many values are staged at a time, if the copy is laid out anew."""
     held_bytes: int = 0
     """What stays in memory throughout: staged data, overlays and the sums of the series."""
     scratch_bytes: int = 0

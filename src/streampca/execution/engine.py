@@ -36,6 +36,8 @@ class Tuning:
     """Whether small data gets the threads and the float32 products that only pay on large data."""
     float32_margin: float | None = None
     """In place of the estimate from a sample: at 1 or more, float32 is tried."""
+    page_cache: float | None = None
+    """In place of the memory that a job and the cache of its files share."""
     sketch_rank: int | None = None
     """In place of the usual rank of a sketch."""
     most_passes: int = 500

@@ -83,9 +83,10 @@ def remove(rows: Floats, basis: Floats) -> Floats:
     return coefficients
 
 
-def complete(rows: Floats, basis: Floats) -> Floats:
-    """Make `rows` orthonormal and orthogonal to `basis`, in place."""
-    remove(rows, basis)
+def complete(rows: Floats, basis: Floats, *, removed: bool = False) -> Floats:
+    """Make `rows` orthonormal and orthogonal to `basis`, in place. If `removed`, `remove` has just run on them."""
+    if not removed:
+        remove(rows, basis)
     for attempt in range(1, 9):
         orthonormalize(rows)
         # A row that was all but inside the basis is rounding noise by now, which may lie along the basis again.

@@ -1,5 +1,6 @@
 """The Krylov summary: Q·YᵀY for a block of rows Q, without forming YᵀY."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,13 +8,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.numerics.arrays import Arrays, Floats, named, order_of, under
+from streampca.numerics.arrays import Arrays, Floats, even_spans, named, order_of, under
 from streampca.numerics.moments import Moments, check_finite, exceeds_float64
 from streampca.numerics.products import Shifted, column_squares
 from streampca.numerics.rounding import loud_and_faint
 from streampca.numerics.workspace import Workspace
 
-_COLUMNS = 4096
+SPREAD_VALUES = 1 << 19
+"""How many entries of the product a thread makes at a time."""
+_FEWEST_COLUMNS = 512
 _FLOAT32_RANGE = (1e-12, 1e15)
 
 
@@ -76,13 +79,20 @@ class BlockProduct:
         return along
 
     def _spread(self, along: Floats, values: Floats, workspace: Workspace) -> None:
-        parts = loud_and_faint(along)
+        """Add `along.T @ values`."""
+        parts, (width, size) = loud_and_faint(along), self.rows.shape
+        dtype, step = np.result_type(along, values), max(_FEWEST_COLUMNS, SPREAD_VALUES // width)
+        shares = workspace.shares(size, size)
+        # New arrays would cost as much in page faults as the products do.
+        products = workspace.buffer("spread", (len(shares), width * min(step, size)), dtype)
 
-        def add_columns(columns: slice) -> None:
-            for part in parts:
-                self.rows[:, columns] += part.T @ values[:, columns]
+        def add_share(number: int) -> None:
+            rows, own = self.rows[:, shares[number]], values[:, shares[number]]
+            for columns, part in itertools.product(even_spans(own.shape[1], step), parts):
+                target = rows[:, columns]
+                target += np.matmul(part.T, own[:, columns], out=products[number, : target.size].reshape(target.shape))
 
-        workspace.each(add_columns, workspace.shares(values.shape[1], _COLUMNS))
+        workspace.each(add_share, range(len(shares)))
 
     def merge(self, other: "BlockProduct", workspace: Workspace) -> None:
         self.rows += other.rows

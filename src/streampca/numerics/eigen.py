@@ -6,17 +6,24 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 
 from streampca import costs
 from streampca.errors import AccuracyError
 from streampca.numerics.arrays import Floats, spans
-from streampca.numerics.lanczos import Eigen, TooSlowError, block_width, lanczos
+from streampca.numerics.lanczos import (
+    CrowdedError,
+    Eigen,
+    TooSlowError,
+    lanczos,
+    narrow_width,
+    usual_steps,
+    wide_width,
+)
 
 _Result = TypeVar("_Result")
-_BLOCKS = 6
 _SCIPY_BYTES = 30 << 20
 
 
@@ -72,31 +79,54 @@ def spectrum_bytes(size: int) -> int:
     return 16 * size**2
 
 
-def _methods(size: int, count: int) -> list[tuple[str, float, int]]:
-    """Each method that applies, with rough seconds on one core and bytes beyond the matrix; the fastest first."""
+@dataclass(frozen=True)
+class Method:
+    """One way to find the largest eigenpairs."""
+
+    name: Literal["all", "subset", "lanczos"]
+    seconds: float
+    bytes: int
+    """Besides the matrix."""
+    width: int = 0
+    """Of Lanczos's block."""
+
+
+def _methods(size: int, count: int) -> list[Method]:
+    """Each method that applies, the fastest first."""
     subset = costs.IMPORT_SCIPY + costs.TRIDIAGONALIZE * size**3 + costs.BACK_TRANSFORM * size**2 * count
-    methods = [("subset", subset, 8 * size * (size + 2 * count) + _SCIPY_BYTES)]
+    methods = [Method("subset", subset, 8 * size * (size + 2 * count) + _SCIPY_BYTES)]
     if size < 32_767:  # beyond, LAPACK's workspace overflows 32 bits
-        methods.append(("all", costs.EIGENVECTORS * size**3, 40 * size**2))
-    width = block_width(count)
-    if size >= _BLOCKS * width:
-        memory = 8 * width * ((_BLOCKS + 5) * size + 7 * _BLOCKS**2 * width)
-        methods.append(("lanczos", 16 * _step_seconds(size, width), memory))
-    return sorted(methods, key=lambda method: method[1])
+        methods.append(Method("all", costs.EIGENVECTORS * size**3, 40 * size**2))
+    for width in sorted({max(16, narrow_width(count) + 1), wide_width(count) + 1}):  # no row is needed for rounding
+        if size >= 2 * (rows := _basis_rows(count, width)):
+            steps = 1.5 * usual_steps(count, width, rows)  # for the finer tolerance
+            seconds = steps * _step_seconds(size, width, rows) + steps * width / rows * 2 * costs.EIGENVECTORS * rows**3
+            methods.append(Method("lanczos", seconds, 8 * (rows + 4 * width + count) * size + 56 * rows**2, width))
+    return sorted(methods, key=lambda method: method.seconds)
 
 
-def _step_seconds(size: int, width: int) -> float:
-    products = 5 * costs.FLOP64 * size * width * (size + 6 * _BLOCKS * width)
-    return costs.START_KRYLOV_STEP + products + costs.EIGENVECTORS * (_BLOCKS * width) ** 3
+def _basis_rows(count: int, width: int) -> int:
+    """Fewer than for passes over data, since steps are cheap here beside a look at a large basis."""
+    return 6 * width if width >= wide_width(count) else max(2 * count, wide_width(count)) + 6 * width
+
+
+def _step_seconds(size: int, width: int, rows: int) -> float:
+    return costs.START_KRYLOV_STEP + size * (size + 3 * rows) * (costs.PREPARE + 2 * width * costs.FLOP64)
 
 
 def eigen_cost(size: int, count: int, room: float) -> tuple[float, int]:
     """Seconds and bytes of `largest` in `room`; of the leanest method if none fits."""
+    fitting = _fitting_methods(size, count, room)
+    # Lanczos may give up, and the methods after it then run, up to a direct one.
+    tried = next((number for number, method in enumerate(fitting) if method.name != "lanczos"), len(fitting))
+    return fitting[0].seconds, max(method.bytes for method in fitting[: tried + 1])
+
+
+def _fitting_methods(size: int, count: int, room: float) -> list[Method]:
+    """Those that fit in `room`, and in any case the leanest that copes with repeated eigenvalues."""
     methods = _methods(size, count)
-    fitting = [method for method in methods if method[2] <= room]
-    if not fitting:
-        return min(methods, key=lambda method: method[2])[1:]
-    return fitting[0][1], max(method[2] for method in fitting[: 2 if fitting[0][0] == "lanczos" else 1])
+    sure = min((each for each in methods if not 0 < each.width < wide_width(count)), key=lambda each: each.bytes)
+    return [method for method in methods if method.bytes <= max(room, sure.bytes)]
 
 
 def quotient_errors(found: Eigen, residuals: Floats) -> Floats:
@@ -109,13 +139,13 @@ def quotient_errors(found: Eigen, residuals: Floats) -> Floats:
 
 
 def largest(symmetric: Symmetric, count: int, room: float) -> Eigen:
+    """The `count` largest eigenpairs, by the fastest method that fits in `room` bytes."""
     size = len(symmetric.matrix)
-    methods = _methods(size, count)
-    methods = [method for method in methods if method[2] <= room] or [min(methods, key=lambda method: method[2])]
-    for position, (name, _, _) in enumerate(methods):
-        if name == "all":
+    methods = _fitting_methods(size, count, room)
+    for position, method in enumerate(methods):
+        if method.name == "all":
             values, vectors = _interruptible(np.linalg.eigh, symmetric.dense())
-        elif name == "subset":
+        elif method.name == "subset":
             import scipy.linalg
 
             wanted = (max(0, size - count - 1), size - 1)
@@ -123,14 +153,23 @@ def largest(symmetric: Symmetric, count: int, room: float) -> Eigen:
                 symmetric.dense(copy=True).T, subset_by_index=wanted, driver="evr", overwrite_a=True, check_finite=False
             )
         else:
-            width = block_width(count)
-            worth = methods[position + 1][1] / _step_seconds(size, width) if methods[position + 1 :] else math.inf
-            start = np.random.default_rng(0).standard_normal((width, size))
-            with contextlib.suppress(TooSlowError):
-                found = lanczos(symmetric.apply, start, count, blocks=_BLOCKS, steps=5000, worth=worth, tolerance=1e-9)
-                if found.converged:
-                    return found
+            direct = min((each.seconds for each in methods[position:] if each.name != "lanczos"), default=math.inf)
+            if found := _by_lanczos(symmetric, count, method.width, direct):
+                return found
             continue
         values = np.append(np.maximum(values[::-1], 0), 0)
         return Eigen(values[:count], vectors.T[::-1][:count].copy(), np.zeros(count), float(values[count]))
     raise AccuracyError("the eigensolver did not converge: give it more memory, so that a direct method fits")
+
+
+def _by_lanczos(symmetric: Symmetric, count: int, width: int, direct_seconds: float) -> Eigen | None:
+    """None if the block is too narrow for the spectrum, or a direct method will be faster."""
+    size, rows = len(symmetric.matrix), _basis_rows(count, width)
+    start, step = np.random.default_rng(0).standard_normal((width, size)), _step_seconds(size, width, rows)
+    with contextlib.suppress(CrowdedError, TooSlowError):
+        worth = direct_seconds / step
+        found = lanczos(
+            symmetric.apply, start, count, rows=rows, steps=5000, step_seconds=step, worth=worth, tolerance=1e-9
+        )
+        return found if found.converged else None
+    return None

@@ -148,12 +148,15 @@ def make_plan(problem: Problem, engine: Engine) -> Plan:
         raise _refusal(problem, engine, min(offer.schedule.bytes for offer in offers.values()))
     solver = _preferred(fitting)
     offer = fitting.pop(solver)
+    next_best = fitting[_preferred(fitting)].schedule.seconds if fitting else math.inf
+    # How many times its planned time an iterative solver may take, before the next best would have been faster.
+    patience = next_best / max(offer.schedule.seconds, 1e-9)
+    if not is_brief(offer.schedule.seconds, engine):
+        real = _offer(solver, problem, engine)
+        offer = real if real and real.schedule.bytes <= budget.room else offer
+    problem = replace(problem, width=offer.cost.width)
     if solvers.find(solver).is_iterative:
-        next_best = fitting[_preferred(fitting)].schedule.seconds if fitting else math.inf
-        problem = replace(problem, patience=next_best / max(offer.schedule.seconds, 1e-9) * offer.cost.passes)
-    if engine.lanes > 1 and not is_brief(offer.schedule.seconds, engine):
-        threaded = _offer(solver, problem, engine)
-        offer = threaded if threaded and threaded.schedule.bytes <= budget.room else offer
+        problem = replace(problem, patience=patience * offer.cost.passes)
 
     why = "the fastest that fits in the budget"
     if settings.solver != "auto":
@@ -171,8 +174,9 @@ def _preferred(offers: Mapping[str, _Offer]) -> str:
 
 
 def _offers(problem: Problem, engine: Engine) -> dict[str, _Offer]:
-    """The offers of the solvers that may run, each priced for one thread, however many there are."""
-    engine, matrix, offers = replace(engine, threads=1, lanes=1), problem.matrix, {}
+    """The offers of the solvers that may run, each priced for one thread and a warm cache, whatever the machine."""
+    engine = replace(engine, threads=1, lanes=1, tuning=replace(engine.tuning, page_cache=math.inf))
+    matrix, offers = problem.matrix, {}
     wanted = problem.solver or problem.settings.solver
     for name in solvers.SOLVERS if wanted == "auto" else [wanted]:
         solver = solvers.find(name)

@@ -16,7 +16,7 @@ from streampca.matrix.matrix import Matrix
 from streampca.matrix.run import Run
 from streampca.matrix.tiles import reading_bytes, unit_of
 from streampca.model import Features
-from streampca.system.resources import total_memory
+from streampca.system.resources import memory_limit
 from streampca.system.scratch import is_ram_disk, scratch_folder
 
 _TASK = 0.25  # seconds that a task should take
@@ -44,6 +44,7 @@ class Scheduler:
             self.across = sum(math.prod(run.sample_shape) for run in runs)
         self.kept = matrix.columns if side == "rows" else matrix.rows
         self.all_lines = max(1, self.values // self.across)
+        self.are_files = any(run.header.location for run in runs)
         self.sequential = any(run.header.sequential for run in runs)
         self.read_memory = max(run.header.read_memory for run in self.alike)
         self.stages = max((len(run.steps.stages.keys() - {"anchor"}) for run in runs if run.steps), default=0)
@@ -105,13 +106,14 @@ class Scheduler:
             tile_lines = max(1, tile_lines // self.chunk_lines) * self.chunk_lines
         tile_lines = min(tile_lines, self.longest)
         lines, spills = min(schedule.lines, tile_lines), schedule.staging == "scratch"
+        retiles = schedule.staging == "memory" and self.cost.passes > 3 and self._cuts_across_storage()
         staging_bytes = max(self.engine.tuning.tile_bytes, min(_STAGING_BYTES, int(room / 4 / self.engine.threads)))
         return replace(
             schedule,
             lines=lines,
             tile_lines=tile_lines,
             early_passes=self.stages if lines < self.longest and self._cuts_time() else 0,
-            staging_values=spills * staging_bytes // self.itemsize,
+            staging_values=(spills or retiles) * staging_bytes // self.itemsize,
             scratch_bytes=spills * self.stored_bytes,
         )
 
@@ -126,7 +128,7 @@ class Scheduler:
             copying = 2 * schedule.staging_values * self.itemsize
             loading = max(loading, reading_bytes(self.alike) + SWEEP_BYTES + 3 * levels + copying)
 
-        buffered = schedule.staging == "scratch" or (direct and self.decoding)
+        buffered = schedule.staging_values or (direct and self.decoding)
         block = schedule.tile_lines * self.across * self.itemsize if buffered else 0
         block += schedule.lines * (self._preparing_bytes() + self.kept * cost.value_bytes + cost.line_bytes)
         block += self._laying_bytes
@@ -152,7 +154,8 @@ class Scheduler:
             once, reading, streams = (self.decoding + copying) / min(engine.threads, streams), 0, math.inf
         if schedule.scratch_bytes:
             cells = self.values / schedule.staging_values if self.chunk_lines > schedule.tile_lines * 8 else 2
-            reading = self.stored_bytes * costs.COPY + tiles * cells * costs.FILE_CALL
+            once += tiles * cells * costs.FILE_CALL
+            reading = self.stored_bytes * costs.READ
         once += schedule.early_passes * (reading + self.values * costs.TIME_STEP) / engine.lanes
 
         work = reading + preparing + computing
@@ -167,6 +170,10 @@ class Scheduler:
             tasks = min(tiles, streams)
             each_pass = work * math.ceil(tasks / lanes) / tasks
             each_pass += (lanes + each_pass / _TASK) * min(cost.merge_seconds, _TASK / 20) + cost.merge_seconds
+        once += self.values * costs.HASH / lanes
+        if waiting := self._disk_seconds(schedule):  # one thread's waiting overlaps with the others' work
+            each_pass = max(waiting, each_pass + waiting / lanes)
+        once += self._disk_seconds(replace(schedule, staging="none")) * (schedule.staging != "none")
         tile_seconds = work / tiles + costs.FILE_CALL
         shortest = 40 * cost.merge_seconds + (0.01 if engine.client is None else 0.1)
         return replace(
@@ -176,6 +183,20 @@ class Scheduler:
             + cost.finish_seconds,
             task_tiles=(math.ceil(max(4 * shortest, _TASK) / tile_seconds), math.ceil(shortest / tile_seconds)),
         )
+
+    def _disk_seconds(self, schedule: Schedule) -> float:
+        """What each pass waits for the disk, if the files or the scratch copy cannot stay in the page cache."""
+        engine = self.engine  # the memory of a cluster's machines is not known
+        cache = engine.tuning.page_cache or (memory_limit() if engine.client is None else math.inf)
+        is_cached = self.stored_bytes + schedule.bytes < 0.9 * cache
+        if is_cached or schedule.staging == "memory" or (schedule.staging == "none" and not self.are_files):
+            return 0.0
+        is_scattered = schedule.staging == "none" and self._cuts_across_storage()  # which defeats read-ahead
+        return self.stored_bytes * costs.DISK * (3 if is_scattered else 1)
+
+    def _cuts_across_storage(self) -> bool:
+        """Whether each block takes a little from every stretch of the data as it is stored."""
+        return any(run.header.order[0] not in line_axes(run, self.cost.side) for run in self.alike)
 
     def _cuts_time(self) -> bool:
         return any(run.steps and run.axes.time in line_axes(run, self.cost.side) for run in self.alike)
@@ -252,7 +273,7 @@ def _in_one_piece(matrix: Matrix, cost: Cost, engine: Engine) -> Schedule | None
 
 
 def _is_worth_spilling(size: int) -> bool:
-    return size < total_memory() / 4 and 2 * size < shutil.disk_usage(scratch_folder(size)).free
+    return size < memory_limit() / 4 and 2 * size < shutil.disk_usage(scratch_folder(size)).free
 
 
 def transform_cost(matrix: Matrix, count: int, model_bytes: int, tail: Features | None, stages: int) -> Cost:

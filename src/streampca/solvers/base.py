@@ -41,8 +41,12 @@ class Problem:
     """Where the scores go, if the job computes them after the fit. The plan's memory then covers them too."""
     patience: float = math.inf
     """How many passes of an iterative solver the next best solver would cost. At 0, `auto` picks a direct one."""
+    is_crowded: bool = False
+    """Whether a variance is known to be repeated more often than a narrow block of vectors could show."""
     room: float = math.inf
-    """The bytes that the plan was made for. The planner sets this and `tuning`."""
+    """The bytes that the plan was made for. The planner sets this and the rest."""
+    width: int = 0
+    """That of the `Cost` that was chosen."""
     tuning: Tuning = UNTUNED
 
     @property

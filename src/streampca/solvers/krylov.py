@@ -13,10 +13,10 @@ from streampca.errors import AccuracyError
 from streampca.execution.reader import Reader
 from streampca.matrix.pieces import Piece
 from streampca.model import Solution
-from streampca.numerics.arrays import Floats
-from streampca.numerics.block_product import BlockProduct, Probe
+from streampca.numerics.arrays import Floats, spans
+from streampca.numerics.block_product import SPREAD_VALUES, BlockProduct, Probe
 from streampca.numerics.eigen import Symmetric, largest
-from streampca.numerics.lanczos import Eigen, block_width, lanczos
+from streampca.numerics.lanczos import Eigen, basis_rows, lanczos, narrow_width, usual_steps, wide_width
 from streampca.numerics.moments import Moments, check_finite
 from streampca.numerics.products import Shifted
 from streampca.numerics.rank import NULL
@@ -27,45 +27,71 @@ from streampca.solvers.base import Problem, Solver
 from streampca.solvers.states import MomentsState
 from streampca.system.blas import threads_for
 
-_USUAL_PASSES = 10
-_FEWEST_BLOCKS, _MOST_BLOCKS = 3, 12
-_SMALL_BLOCKS = 6  # an operator smaller than this is formed whole, in one pass
+_SMALL_BLOCKS = 6  # an operator smaller than so many wide blocks is formed whole, in one pass
 _WORKING_BLOCKS = 4  # besides the basis and the summaries: the probe in both precisions, the start, the result
 
 Apply = Callable[[Floats, bool], Floats]
 """Rows Q to the rows of Q·A, in float32 if told so."""
 
 
-def _basis_blocks(block_bytes: int, room: float) -> int:
-    return int(np.clip(0.5 * room // block_bytes - _WORKING_BLOCKS, _FEWEST_BLOCKS, _MOST_BLOCKS))
+def _widths(problem: Problem, size: int) -> list[int]:
+    """The widths of block that are worth pricing: narrow ones for cheap passes, and very wide ones for dear passes."""
+    narrow, wide = narrow_width(problem.count) + 1, wide_width(problem.count) + 1
+    widths = [width for width in (narrow, 2 * narrow, 4 * narrow) if 3 * width <= 2 * wide and not problem.is_crowded]
+    widths += [width for width in (wide, 2 * wide, 4 * wide) if _SMALL_BLOCKS * width <= size]
+    return [width - 1 for width in widths]  # the last row measures the rounding
+
+
+def _basis_rows(count: int, width: int, size: int, room: float) -> int:
+    fewest, useful = basis_rows(count, width)
+    return min(size, int(np.clip(0.5 * room // (8 * size) - _WORKING_BLOCKS * (width + 1), fewest, useful)))
+
+
+def _is_small(count: int, size: int) -> bool:
+    return size < _SMALL_BLOCKS * (wide_width(count) + 1)
+
+
+def _may_round(problem: Problem) -> bool:
+    return problem.may_round(40 * wide_width(problem.count))
+
+
+def _value_seconds(problem: Problem, width: int) -> float:
+    """What multiplying one value by a block costs."""
+    return 3.6 * (width + 1) * (costs.FLOP32 if _may_round(problem) else costs.FLOP64)
 
 
 def _costs(problem: Problem) -> list[Cost]:
-    def cost(side: Side, size: int) -> Cost:
-        width = block_width(problem.count) + 1
-        width = size if (small := size < _SMALL_BLOCKS * width) else width
-        block = 8 * width * size
-        blocks = 1 if small else _basis_blocks(block, problem.room)
-        passes = 2 if small else _USUAL_PASSES + 12 // (blocks - 2) - 1
-        fixed = (blocks + _WORKING_BLOCKS) * block + 56 * min(size, blocks * width) ** 2
+    count = problem.count
+
+    def cost(side: Side, size: int, width: int) -> Cost:
+        is_whole = width == size
+        rows = size if is_whole else _basis_rows(count, width, size, problem.room)
+        steps = 1 if is_whole else usual_steps(count, width, rows)
+        block = 8 * (width + 1) * size
+        fixed = 8 * (rows + PROBES) * size + _WORKING_BLOCKS * block + 56 * rows**2
+        orthogonalizing = 4 * rows * size * (costs.PREPARE + width * costs.FLOP64)
         return Cost(
             side,
-            lines=max(256, 2**22 // size),
-            seconds=4 * width * (costs.FLOP32 if problem.may_round(40 * width) else costs.FLOP64) * 1.2,
-            overhead=24,
-            passes=passes,
+            lines=max(min(256, max(64, 4 * (width + 1))), 2**21 // size),
+            seconds=_value_seconds(problem, width) + costs.MISS_CACHE * min(1, size / 40_000),
+            overhead=14,
+            passes=steps + 1,
             value_bytes=8 if side == "columns" or np.can_cast(problem.matrix.dtype, np.float32) else 12,
-            line_bytes=16 * width,
+            line_bytes=16 * (width + 1),
             summary_bytes=block + 40 * size,
-            thread_bytes=8 * width * 4096 + (4 << 20),
+            thread_bytes=8 * max(512 * width, min(SPREAD_VALUES, (width + 1) * size)) + (4 << 20),
             fixed_bytes=fixed,
-            finish_bytes=fixed + block,
-            finish_seconds=passes * (8 * blocks * width**2 * size * costs.FLOP64 + 2 * costs.START_KRYLOV_STEP),
+            finish_bytes=fixed + 8 * max(width, wide_width(count)) * size,
+            finish_seconds=steps * (orthogonalizing + 2 * costs.START_KRYLOV_STEP),
             merge_seconds=costs.MERGE * width * size + costs.START_MERGE,
+            width=width,
         )
 
-    matrix = problem.matrix
-    return [cost("rows", matrix.columns), wide.with_components(cost("columns", matrix.rows), problem)]
+    def ways(side: Side, size: int) -> list[Cost]:
+        return [cost(side, size, width) for width in ([size] if _is_small(count, size) else _widths(problem, size))]
+
+    over_columns = [wide.with_components(each, problem) for each in ways("columns", problem.matrix.rows)]
+    return ways("rows", problem.matrix.columns) + over_columns
 
 
 @dataclass(frozen=True)
@@ -121,10 +147,10 @@ def _step(reader: Reader, kernel: _RowStep | _ColumnStep) -> Floats:
 
 def _over_rows(reader: Reader, problem: Problem) -> tuple[MomentsState, Solution]:
     settings, matrix = problem.settings, problem.matrix
-    width = min(block_width(problem.count), matrix.columns)
+    width = 1 if _is_small(problem.count, matrix.columns) else problem.width  # a small operator needs no start
     # Rounding in the mean enters a plain covariance only as its square, but any other operator directly.
     plain = settings.center and not settings.standardize
-    kernel = _Start(width, matrix.columns, plain and problem.may_round(40 * width))
+    kernel = _Start(width, matrix.columns, plain and _may_round(problem))
     opening = reader.fold(kernel, BlockProduct, "means", repr(kernel))
     moments, start = opening.moments, [opening.rows]
     del opening
@@ -152,7 +178,7 @@ def _over_rows(reader: Reader, problem: Problem) -> tuple[MomentsState, Solution
 
 def _warm(start: Floats, known: Floats) -> None:
     """Lean on known components, keeping a little of the random start for directions that only new data has."""
-    for row, component in zip(start, known, strict=False):
+    for row, component in zip(start, _mixed_down(known, len(start)), strict=False):
         row *= 0.01 / (np.linalg.norm(row) or 1)
         row += component
 
@@ -174,33 +200,34 @@ def _over_columns(reader: Reader, problem: Problem) -> tuple[MomentsState, Solut
 
 def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: float, starts: list[Floats]) -> Eigen:
     """`starts` holds rows to start from, if there are any. It is emptied, so that their memory can be used again."""
-    budget, growing = reader.engine.budget, isinstance(problem.settings.n_components, float)
+    matrix, growing = problem.matrix, isinstance(problem.settings.n_components, float)
 
     def top(count: int) -> Eigen:
-        width = block_width(count)
-        block = 8 * (width + 1) * size
-        blocks = _basis_blocks(block, problem.room)
+        width = _width_for(count, problem, size)
+        rows = _basis_rows(count, width, size, problem.room)
         if count > problem.count:
-            way = reader.blocks.schedule
-            needed = (blocks + _WORKING_BLOCKS + way.threads + 2) * block + way.threads * way.lines * size * 16
-            budget.check(f"finding {count:,} components", needed, ", or a smaller fraction")
-        if size < _SMALL_BLOCKS * (width + 1):
-            return largest(Symmetric(apply(np.eye(size), False)), count, budget.room)
-        for rounded in (True, False) if problem.may_round(40 * width) else (False,):
-            measured = _Measured(apply)
-            operator = measured if rounded else lambda rows: (apply(rows, False), 0.0)
-            worth = problem.patience * block_width(problem.count) / width
-            found = lanczos(
-                operator,
-                _start(starts, width, size),
-                count,
-                blocks=blocks,
-                steps=problem.tuning.most_passes,
-                worth=worth,
-            )
+            schedule = reader.blocks.schedule
+            blocks = (_WORKING_BLOCKS + schedule.threads + 2) * (width + 1)
+            needed = 8 * size * (rows + count + blocks + 2 * schedule.threads * schedule.lines)
+            reader.engine.budget.check(f"finding {count:,} components", needed, ", or a smaller fraction")
+        if _is_small(count, size):
+            return largest(Symmetric(apply(np.eye(size), False)), count, reader.engine.budget.room)
+        seconds = costs.PREPARE + _value_seconds(problem, width)
+        for rounded in (True, False) if _may_round(problem) else (False,):
+            measured = _Measured(apply, usual_steps(count, width, rows))
+            with threads_for(rows * width * size):
+                found = lanczos(
+                    measured if rounded else lambda block: (apply(block, False), 0.0),
+                    _start(starts, width, size),
+                    count,
+                    rows=rows,
+                    steps=problem.tuning.most_passes,
+                    step_seconds=matrix.rows * matrix.columns * seconds + costs.START_KRYLOV_STEP,
+                    worth=problem.patience * problem.width / width / (1 if rounded == _may_round(problem) else 2),
+                )
             if found.converged:
                 if rounded and reader.blocks.by_rows:  # over columns, the last pass gives the variances in float64
-                    found = measured.checked(found)
+                    found = measured.checked(found, width)
                 if growing:
                     starts.append(found.vectors)
                 return found
@@ -211,14 +238,26 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
             "are nearly equal. Lower k, or give more --memory"
         )
 
-    with threads_for(_MOST_BLOCKS * block_width(problem.count) ** 2 * size):
-        return spectrum.leading(problem.settings, min(problem.most, size), total, top)
+    return spectrum.leading(problem.settings, min(problem.most, size), total, top)
+
+
+def _width_for(count: int, problem: Problem, size: int) -> int:
+    """The planned width, grown if a fraction of the variance needs more components than were planned for."""
+    is_narrow = problem.width < wide_width(problem.count)
+    return min(max(problem.width, (narrow_width if is_narrow else wide_width)(count)), size)
+
+
+def _mixed_down(rows: Floats, width: int) -> Floats:
+    """`rows` if there are at most `width`, and otherwise that many random combinations of them."""
+    if len(rows) <= width:
+        return rows
+    return np.random.default_rng(len(rows)).standard_normal((width, len(rows))) / math.sqrt(len(rows)) @ rows
 
 
 def _start(starts: list[Floats], width: int, size: int) -> Floats:
-    given = starts.pop() if starts else np.empty((0, size))
-    if len(given) >= width:
-        return given[:width]
+    given = _mixed_down(starts.pop(), width) if starts else np.empty((0, size))
+    if len(given) == width:
+        return given
     return np.vstack([given, np.random.default_rng(width).standard_normal((width - len(given), size))])
 
 
@@ -227,21 +266,28 @@ class _Measured:
     """The operator in float32, with one more row that mixes the others: its image should be the mix of theirs."""
 
     apply: Apply
+    usual_steps: int
+    steps: int = 0
     gaps: list[Floats] = field(default_factory=list)
-    """How far it was from that in the first steps, which have the most weight in the result."""
+    """How far it was from that, summed over each of a few stretches of steps."""
 
     def __call__(self, rows: Floats) -> tuple[Floats, float]:
-        mix = directions(len(rows))[:, len(self.gaps) % PROBES]
+        mix = directions(len(rows))[:, self.steps % PROBES]
         image = self.apply(np.vstack([rows, mix @ rows]), True)
         gap, unit = image[-1] - mix @ image[:-1], float(np.abs(image[-1]).max()) or 1.0
-        self.gaps += [gap] * (len(self.gaps) < PROBES)
+        if len(self.gaps) <= min(PROBES - 1, self.steps * PROBES // self.usual_steps):
+            self.gaps.append(gap)
+        else:
+            self.gaps[-1] += gap
+        self.steps += 1
         error, size = (float(np.linalg.norm(row / unit)) for row in (gap, image[-1]))
         return image[:-1], max(error / (size or 1.0), 1e-8)
 
-    def checked(self, found: Eigen) -> Eigen:
+    def checked(self, found: Eigen, width: int) -> Eigen:
         """Allowing for errors along the vectors themselves, as copied or two-valued columns leave.
 
-        Those move a value without any asymmetry for Lanczos to see. If they may matter, one more pass is in float64.
+        Those move a value without any asymmetry for Lanczos to see. If they may matter, the values are taken again
+        in float64, `width` at a time.
         """
         unit = float(found.values[0]) or 1.0
         gaps = np.array(self.gaps) / unit
@@ -253,11 +299,12 @@ class _Measured:
             roots = np.sqrt(np.maximum(found.values / unit, NULL))
             usual = 6 * np.median(along / roots, axis=1, keepdims=True) * roots
             by_chance = np.maximum(by_chance, np.minimum(usual, 1e-7 * roots**2))
-        # Each step gives one sample of them, which is a thirtieth of their size once in forty times.
+        # Each stretch gives one sample of them, which is a thirtieth of their size once in forty times.
         errors = found.errors + 30 * unit * np.linalg.norm(along * (along > by_chance), axis=0)
         if (errors <= variance_tolerance(found.values)).all():
             return replace(found, errors=errors)
-        values = np.einsum("kj,kj->k", found.vectors, self.apply(found.vectors, False))
+        parts = (found.vectors[rows] for rows in spans(len(found.vectors), width + 1))
+        values = np.concatenate([np.einsum("kj,kj->k", part, self.apply(part, False)) for part in parts])
         return replace(found, values=np.sort(np.maximum(values, 0))[::-1])
 
 

@@ -1,6 +1,6 @@
 """What the solvers that work on the samples' side share: blocks of columns, and the pass that makes components."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -31,6 +31,8 @@ class Centring:
     settings: Settings
     feature_weights: Floats | None
     late: bool
+    shifts: dict[int, Floats] = field(default_factory=dict)
+    """Those of the pieces that earlier passes have seen, by their first column."""
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
@@ -52,7 +54,10 @@ class Centring:
     def lines(self, piece: Piece, workspace: Workspace) -> Shifted:
         """The piece's columns as rows, for a kernel that sums over rows."""
         if self.late and not exceeds_float64(piece.values):
-            return Shifted.roughly(piece.values.T, axis=1)
+            assert piece.columns is not None
+            if (first := int(piece.columns[0])) not in self.shifts:
+                self.shifts[first] = Shifted.roughly(piece.values.T, axis=1).shift
+            return Shifted(piece.values.T, self.shifts[first])
         exact = self.deviations(piece, workspace)[0]
         return Shifted(exact.T, np.zeros((exact.shape[1], 1)))
 

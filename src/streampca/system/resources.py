@@ -42,12 +42,23 @@ def _words(path: Path) -> list[str]:
         return []
 
 
+def _group_memory(folder: Path) -> tuple[list[int], int]:
+    """Return a control group's limits on memory, and the bytes of them that are taken."""
+    words = _words(folder / "memory.stat")
+    usage = dict(zip(words[::2], words[1::2], strict=True))
+    # Version 1 also tells the limit of the groups above, which a container cannot see.
+    limits = [usage.get("hierarchical_memory_limit", ""), *(w for name in _LIMITS for w in _words(folder / name))]
+    taken = max(sum(int(usage.get(field, 0)) for field in fields) for fields in _TAKEN)
+    return [int(limit) for limit in limits if limit.isdigit()], taken
+
+
 @functools.cache
-def total_memory() -> int:
-    """Return the bytes of RAM that the machine has, whatever is in use and whatever limits this process."""
+def memory_limit(root: Path = Path("/")) -> int:
+    """Return the bytes that this process and the cache of its files can have at most, whatever is in use now."""
     import psutil
 
-    return int(psutil.virtual_memory().total)
+    limits = (limit for folder in _cgroup_folders(root) for limit in _group_memory(folder)[0])
+    return min([int(psutil.virtual_memory().total), *limits])
 
 
 def available_memory(root: Path = Path("/")) -> int:
@@ -56,12 +67,8 @@ def available_memory(root: Path = Path("/")) -> int:
 
     available = int(psutil.virtual_memory().available)
     for folder in _cgroup_folders(root):
-        words = _words(folder / "memory.stat")
-        usage = dict(zip(words[::2], words[1::2], strict=True))
-        # Version 1 also tells the limit of the groups above, which a container cannot see.
-        limits = [usage.get("hierarchical_memory_limit", ""), *(w for name in _LIMITS for w in _words(folder / name))]
-        taken = max(sum(int(usage.get(field, 0)) for field in fields) for fields in _TAKEN)
-        available = min([available, *(int(limit) - taken for limit in limits if limit.isdigit())])
+        limits, taken = _group_memory(folder)
+        available = min([available, *(limit - taken for limit in limits)])
     return max(available, 1)
 
 
