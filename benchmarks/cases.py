@@ -1,7 +1,7 @@
 """What a suite is made of, and what measuring it gives."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -23,6 +23,8 @@ class Row:
     cold: bool = False
     races: str | None = None
     """The label of an earlier row. This one is stopped once it has clearly lost to it, and may be refused."""
+    memory_limit: int | None = None
+    """The bytes that a cgroup allows this row's process, page cache included."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Measurement:
     """The worst relative error of the variances."""
     solver: str | None = None
     note: str = ""
+    figures: Mapping[str, float] = field(default_factory=dict)
+    """Whatever else the contender measured, by name."""
 
 
 Results = Mapping[str, Measurement]

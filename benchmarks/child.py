@@ -2,30 +2,25 @@
 
 import pickle
 import sys
-import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import machine
 from benchmarks.cases import Measurement, Row
-from benchmarks.trial import Trial
+from benchmarks.trial import Trial, UnavailableError
 
 REQUEST, REPLY = "request.pickle", "reply.pickle"
 
 
 def run(row: Row, trial: Trial) -> tuple[Measurement, np.ndarray | None]:
     if row.warm_up:
-        _warm_up(row, trial)
+        row.job(trial.rehearsal())
     variances = row.job(trial)
     peak = trial.peak or machine.peak_memory()
-    return Measurement("ok", trial.seconds, peak, solver=trial.solver, note=trial.note), variances
-
-
-def _warm_up(row: Row, trial: Trial) -> None:
-    scratch = Path(tempfile.mkdtemp(dir=trial.scratch))
-    row.job(replace(trial, data=trial.data.tiny(), k=2, scratch=scratch, shared=scratch, cold=False, limit=0))
+    return Measurement(
+        "ok", trial.seconds, peak, solver=trial.solver, note=trial.note, figures=trial.figures
+    ), variances
 
 
 def main(exchange: Path) -> None:
@@ -34,6 +29,8 @@ def main(exchange: Path) -> None:
     except ModuleNotFoundError as error:
         if (error.name or "").startswith("streampca."):
             raise
+        reply = Measurement("unavailable", note=str(error)), None
+    except UnavailableError as error:
         reply = Measurement("unavailable", note=str(error)), None
     except Exception as error:
         if type(error).__name__ != "BudgetError":  # by name, so that a peer's process never imports streampca

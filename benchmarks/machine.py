@@ -26,6 +26,24 @@ def total_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def bytes_from_disk() -> int:
+    """What this process has read from storage so far, rather than from the page cache. Linux only."""
+    with open("/proc/self/io") as counts:
+        return next(int(line.split()[1]) for line in counts if line.startswith("read_bytes"))
+
+
+def thread_seconds() -> dict[int, float]:
+    """The processor time of each of this process's threads, by native id. Linux only."""
+    seconds = {}
+    for thread in os.listdir("/proc/self/task"):
+        try:
+            with open(f"/proc/self/task/{thread}/schedstat") as statistics:
+                seconds[int(thread)] = int(statistics.read().split()[0]) / 1e9
+        except (FileNotFoundError, ProcessLookupError):  # it has just ended
+            continue
+    return seconds
+
+
 def read_through(path: os.PathLike[str]) -> None:
     """Read a file and keep nothing, which leaves it in the page cache if it fits."""
     buffer = bytearray(2**23)

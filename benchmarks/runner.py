@@ -5,14 +5,15 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import child, machine
+from benchmarks import cgroup, child, machine
 from benchmarks.cases import Measurement, Results, Row
-from benchmarks.trial import Trial
+from benchmarks.trial import Trial, UnavailableError
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 SLOW_SECONDS = 20
@@ -63,8 +64,10 @@ class Runner:
             scratch = Path(name)
             trial = Trial(row.data, row.k, self.folder, scratch, self.shared, row.cold, limit)
             (scratch / child.REQUEST).write_bytes(pickle.dumps((row, trial)))
-            command = [sys.executable, "-m", child.__name__, name]
-            process = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
+            try:
+                process = _run_child(scratch, row.memory_limit)
+            except UnavailableError as error:
+                return Measurement("unavailable", note=str(error))
             if process.returncode == -signal.SIGALRM:
                 return Measurement("stopped", note=f"unfinished after {limit:.3g} s")
             if process.returncode:
@@ -78,3 +81,12 @@ class Runner:
             return Measurement("failed", note=f"gave {len(variances)} variances, not {row.k}")
         answer = row.data.answer(self.folder)[: row.k]
         return replace(measurement, error=float(np.max(np.abs(variances - answer) / answer)))
+
+
+def _run_child(exchange: Path, memory_limit: int | None) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, "-m", child.__name__, exchange]
+    with cgroup.memory_limit(memory_limit) if memory_limit else nullcontext() as join:
+        try:  # it joins before it starts, since memory that it already had would not count
+            return subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, preexec_fn=join)
+        except subprocess.SubprocessError as error:
+            raise UnavailableError("cannot move a process into a cgroup") from error

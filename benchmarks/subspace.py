@@ -1,4 +1,4 @@
-"""Subspace iteration in plain NumPy: a peer in float32, and the source of the largest answers in float64."""
+"""Subspace iteration in plain NumPy, as a streaming peer would write it."""
 
 from typing import Any
 

@@ -57,6 +57,10 @@ def peak_under(label: str, megabytes: float) -> Target:
     return Target(f"Peak memory of {label}", lambda r: read(r, label, "peak") / 1e6, "≤", megabytes, " MB")
 
 
+def share_under(text: str, label: str, figure: str, percent: float) -> Target:
+    return Target(text, lambda r: r[label].figures[figure], "≤", percent, "%")
+
+
 def exact(*labels: str) -> Target:
     def figure(results: Results) -> float:
         errors = [results[label].error for label in labels if label in results]

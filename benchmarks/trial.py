@@ -2,16 +2,21 @@
 
 import math
 import signal
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from benchmarks import machine
 from benchmarks.data.formats import FORMATS
 from benchmarks.data.recording import Recording
+
+
+class UnavailableError(Exception):
+    """This machine lacks, or does not permit, something that a row needs."""
 
 
 @dataclass
@@ -33,6 +38,7 @@ class Trial:
     """Set by a contender whose work is done in other processes."""
     solver: str | None = None
     note: str = ""
+    figures: dict[str, float] = field(default_factory=dict)
 
     @property
     def paths(self) -> list[Path]:
@@ -41,6 +47,11 @@ class Trial:
     def open(self) -> Any:
         """The first file, through its own library."""
         return FORMATS[self.data.format].open(self.paths[0])
+
+    def rehearsal(self) -> Self:
+        """A trial on a tiny input of the same kind, to run first so that no import is timed."""
+        scratch = Path(tempfile.mkdtemp(dir=self.scratch))
+        return replace(self, data=self.data.tiny(), k=2, scratch=scratch, shared=scratch, cold=False, limit=0)
 
     def note_throughput(self) -> None:
         size = sum(path.stat().st_size for path in self.data.files(self.folder))

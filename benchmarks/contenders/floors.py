@@ -71,7 +71,8 @@ def lazy_read(trial: Trial, labelled: bool) -> None:
 
 def plain_read(trial: Trial) -> None:
     with trial.timed():
-        machine.read_through(trial.paths[0])
+        for path in trial.paths:
+            machine.read_through(path)
     trial.note_throughput()
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import machine
 from benchmarks.data.formats import FORMATS
 from benchmarks.trial import Trial
 
@@ -31,6 +32,15 @@ def fit(trial: Trial, **settings: Any) -> np.ndarray:
     with trial.timed():
         variances = _solved(pca.fit(source(trial)))
     trial.solver, trial.note = pca.solver_, f"{pca.passes_} pass{'es' * (pca.passes_ != 1)}"
+    return variances
+
+
+def fit_from_disk(trial: Trial) -> np.ndarray:
+    """Also notes how much was really read, since a pass that the page cache serves reads nothing."""
+    before = machine.bytes_from_disk()
+    variances = fit(trial)
+    read = trial.figures["bytes_from_disk"] = machine.bytes_from_disk() - before
+    trial.note += f", {read / 1e9:.3g} GB from disk ({read / trial.data.nbytes:.1f} times the data)"
     return variances
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks.data.formats import FORMATS
 from benchmarks.subspace import subspace_iteration
 from benchmarks.trial import Trial
 
@@ -51,14 +52,24 @@ def numpy_loop(trial: Trial, megabytes: float = 32) -> np.ndarray:
         return leading((products - np.outer(total, total / n)) / (n - 1), trial.k)[0]
 
 
-def numpy_gram(trial: Trial) -> np.ndarray:
-    """The whole array in RAM as float64; variances and components from its Gram matrix."""
+def numpy_gram(trial: Trial, dtype: str = "float64") -> np.ndarray:
+    """The whole array in RAM; variances and components from its Gram matrix, all in `dtype`."""
     with trial.timed():
-        matrix = _whole(trial).astype(np.float64)
-        matrix -= matrix.mean(0)
+        matrix = _centred(trial, dtype)
         values, vectors = leading(matrix @ matrix.T, trial.k)
         _components = (vectors / np.sqrt(values)).T @ matrix
         return values / (len(matrix) - 1)
+
+
+def scipy_propack(trial: Trial) -> np.ndarray:
+    """The whole array in RAM as float32, loading included."""
+    from scipy.sparse.linalg import svds
+
+    with trial.timed():
+        matrix = _centred(trial, "float32")
+        start = np.random.default_rng(0).standard_normal(len(matrix), np.float32)
+        values = svds(matrix, trial.k, v0=start, solver="propack", return_singular_vectors="vh")[1]
+        return np.sort(values)[::-1] ** 2 / (len(matrix) - 1)
 
 
 def numpy_subspace(trial: Trial, megabytes: float = 128) -> np.ndarray:
@@ -112,7 +123,7 @@ def sklearn_pca(trial: Trial, solver: str = "auto") -> np.ndarray:
     from sklearn.decomposition import PCA
 
     with trial.timed():
-        matrix = _whole(trial).astype(np.float32, copy=False)
+        matrix = _whole(trial, "float32")
         return PCA(trial.k, svd_solver=solver, copy=False, random_state=0).fit(matrix).explained_variance_
 
 
@@ -150,8 +161,24 @@ def dask_ml_pca(trial: Trial, megabytes: float = 16) -> np.ndarray:
         return PCA(trial.k, svd_solver="full").fit(array).explained_variance_
 
 
-def _whole(trial: Trial) -> np.ndarray:
-    return trial.open()[...].reshape(trial.data.shape[0], -1)
+def _whole(trial: Trial, dtype: str) -> np.ndarray:
+    """All the files as one matrix. What must be joined or converted is copied there in slabs, never held twice."""
+    data = trial.data
+    if len(data.parts) == 1 and data.dtype == dtype:
+        return trial.open()[...].reshape(data.shape[0], -1)
+    matrix, start = np.empty((data.shape[0], np.prod(data.shape[1:])), dtype), 0
+    for path in trial.paths:
+        array = np.load(path, mmap_mode="r") if data.format == "npy" else FORMATS[data.format].open(path)
+        for batch in batches(array, batch_rows(trial, 32)):
+            matrix[start : start + len(batch)] = batch
+            start += len(batch)
+    return matrix
+
+
+def _centred(trial: Trial, dtype: str) -> np.ndarray:
+    matrix = _whole(trial, dtype)
+    matrix -= matrix.mean(0, dtype=np.float64).astype(dtype)
+    return matrix
 
 
 def _dask_array(trial: Trial, megabytes: float) -> Any:

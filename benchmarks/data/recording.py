@@ -29,6 +29,8 @@ class Recording:
     """Read with time as the features."""
     masked_dff: bool = False
     """Read through a mask, as ΔF/F."""
+    largest_k: int = 50
+    """The answer holds at least so many variances."""
 
     def __str__(self) -> str:
         words = [f"{' × '.join(f'{length:,}' for length in self.shape)} {self.dtype}", self.format]
@@ -51,6 +53,10 @@ class Recording:
         while math.prod(shape) > scale * math.prod(self.shape) and max(shape) >= 2 * SHORTEST_SCALED_AXIS:
             shape[shape.index(max(shape))] //= 2
         return replace(self, shape=tuple(shape))
+
+    def fitting_k(self, k: int) -> int:
+        """`k`, or fewer if the data has been scaled down too far for so many components."""
+        return min(k, self.shape[0] // 2, math.prod(self.shape[1:]) // 2)
 
     def tenth(self) -> Self:
         return replace(self, shape=(self.shape[0] // 10, *self.shape[1:]))
@@ -83,6 +89,7 @@ class Recording:
 
     def answer(self, folder: Path) -> np.ndarray:
         view = "-by-pixel" * self.by_pixel + "-masked-dff" * self.masked_dff
+        view += f"-k{self.largest_k}" * (self.largest_k != Recording.largest_k)
         home = folder / f"{self._stem}-answer{view}"
         _make_once(home, lambda draft: np.save(draft / "variances.npy", self._solve(folder)))
         return np.load(home / "variances.npy")
@@ -92,7 +99,7 @@ class Recording:
 
         def generate(draft: Path) -> None:
             out = np.lib.format.open_memmap(draft / "values.npy", "w+", self.dtype, self.shape)
-            synthetic.fill(out.reshape(len(out), -1))
+            self._fill(out.reshape(len(out), -1))
 
         home = folder / f"{self._stem}-values"
         _make_once(home, generate)
@@ -106,6 +113,9 @@ class Recording:
         chunks = f"-{_joined(self.stored_chunks)}" if self.chunks else ""
         return folder / f"{self._stem}-{self.format}{chunks}-{len(self.parts)}of{sum(self.parts)}"
 
+    def _fill(self, out: np.ndarray) -> None:
+        synthetic.fill(out)
+
     def _write(self, folder: Path, draft: Path) -> None:
         ends = np.cumsum(self.parts) * self.shape[0] // sum(self.parts)
         for path, part in zip(self.paths(folder), np.split(self.values(folder), ends[:-1]), strict=True):
@@ -116,7 +126,7 @@ class Recording:
         if self.masked_dff:
             matrix = matrix[:, synthetic.disc(*self.shape[1:]).ravel()]
             matrix = matrix / matrix.mean(0, dtype=np.float64) - 1
-        return answers.variances(matrix.T if self.by_pixel else matrix)
+        return answers.variances(matrix.T if self.by_pixel else matrix, self.largest_k)
 
 
 def _joined(shape: Shape) -> str:

@@ -1,10 +1,24 @@
 """Each suite is a function from a scale to its cases."""
 
-from benchmarks.suites import cluster, everyday, inputs, larger_than_ram, memory, planner, tall, updates, wide
+from benchmarks.suites import (
+    cluster,
+    cores,
+    everyday,
+    inputs,
+    larger_than_ram,
+    memory,
+    planner,
+    recordings,
+    tall,
+    updates,
+    wide,
+)
 
 SUITES = {
     "tall": tall.cases,
     "wide": wide.cases,
+    "recordings": recordings.cases,
+    "cores": cores.cases,
     "planner": planner.cases,
     "memory": memory.cases,
     "updates": updates.cases,

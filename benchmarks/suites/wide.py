@@ -3,12 +3,11 @@
 from benchmarks.cases import Case
 from benchmarks.contenders import floors, ours, peers
 from benchmarks.data.recording import Recording
-from benchmarks.suites.rows import FLOOR, INCREMENTAL, US, floor, our, peer
+from benchmarks.suites.rows import ARPACK, FLOOR, GRAM, INCREMENTAL, US, floor, our, peer
 from benchmarks.suites.workloads import CORTEX, MOVIE
 from benchmarks.targets import exact, faster, peak_under, within
 
 SKETCH = "streampca sketch"
-GRAM = "NumPy Gram in RAM"
 SUBSPACE = "NumPy subspace iteration"
 RANDOMIZED = "scikit-learn randomized PCA, in RAM"
 
@@ -23,6 +22,7 @@ def _movie(data: Recording) -> Case:
         our(SKETCH, ours.fit, data, solver="sketch"),
         floor(FLOOR, floors.gram, data),
         peer(GRAM, peers.numpy_gram, data),
+        peer(ARPACK, peers.sklearn_pca, data, solver="arpack"),
         peer(INCREMENTAL, peers.sklearn_incremental, data, rows=150),
     ]
     targets = [
@@ -41,6 +41,7 @@ def _cortex(data: Recording) -> Case:
         our(US, ours.fit, data, memory="900MB"),
         floor(f"{FLOOR}, one pass", floors.krylov_pass, data),
         peer(SUBSPACE, peers.numpy_subspace, data),
+        peer(ARPACK, peers.sklearn_pca, data, solver="arpack"),
         peer(RANDOMIZED, peers.sklearn_pca, data, solver="randomized"),
     ]
     targets = [faster(US, SUBSPACE, 3), faster(US, RANDOMIZED, 1), peak_under(US, 1000), exact(US)]
