@@ -5,14 +5,19 @@ single-threaded BLAS; the others get threaded BLAS.
 """
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from benchmarks.data.formats import FORMATS
 from benchmarks.subspace import subspace_iteration
 from benchmarks.trial import Trial
+
+RESIDUAL = 1e-5
+"""What streampca promises, relative to each variance. A peer that iterates may stop there too."""
+SVDS_TOLERANCE = RESIDUAL**0.5  # SciPy's `svds` squares it
 
 
 def batch_rows(trial: Trial, megabytes: float) -> int:
@@ -65,10 +70,10 @@ def scipy_propack(trial: Trial) -> np.ndarray:
     """The whole array in RAM as float32, loading included."""
     from scipy.sparse.linalg import svds
 
-    with trial.timed():
+    with _scipy_on_one_thread(), trial.timed():
         matrix = _centred(trial, "float32")
         start = np.random.default_rng(0).standard_normal(len(matrix), np.float32)
-        values = svds(matrix, trial.k, v0=start, solver="propack", return_singular_vectors="vh")[1]
+        values = svds(matrix, trial.k, tol=SVDS_TOLERANCE, v0=start, solver="propack", return_singular_vectors="vh")[1]
         return np.sort(values)[::-1] ** 2 / (len(matrix) - 1)
 
 
@@ -81,7 +86,7 @@ def numpy_subspace(trial: Trial, megabytes: float = 128) -> np.ndarray:
             width=2 * trial.k + 10,
             rows=batch_rows(trial, megabytes),
             dtype=np.float32,
-            residual=1e-5,
+            residual=RESIDUAL,
         )
     trial.note = f"{passes} passes"
     return variances
@@ -122,9 +127,10 @@ def sklearn_pca(trial: Trial, solver: str = "auto") -> np.ndarray:
     """Loading included."""
     from sklearn.decomposition import PCA
 
-    with trial.timed():
-        matrix = _whole(trial, "float32")
-        return PCA(trial.k, svd_solver=solver, copy=False, random_state=0).fit(matrix).explained_variance_
+    pca = PCA(trial.k, svd_solver=solver, tol=SVDS_TOLERANCE, copy=False, random_state=0)
+    # The randomized solver's factorizations are large enough to gain from SciPy's threads.
+    with _scipy_on_one_thread() if solver == "arpack" else nullcontext(), trial.timed():
+        return pca.fit(_whole(trial, "float32")).explained_variance_
 
 
 def sklearn_in_memory(trial: Trial, repeat: int = 1) -> np.ndarray:
@@ -159,6 +165,13 @@ def dask_ml_pca(trial: Trial, megabytes: float = 16) -> np.ndarray:
     with threadpool_limits(1), trial.timed():
         array = _dask_array(trial, megabytes).astype(np.float32)
         return PCA(trial.k, svd_solver="full").fit(array).explained_variance_
+
+
+def _scipy_on_one_thread() -> AbstractContextManager[Any]:
+    """SciPy's wheel has its own BLAS, whose idle threads take cores from NumPy's, which make the large products."""
+    libraries = ThreadpoolController()
+    own = [library.filepath for library in libraries.lib_controllers if "scipy.libs" in library.filepath]
+    return libraries.select(filepath=own).limit(limits=1)
 
 
 def _whole(trial: Trial, dtype: str) -> np.ndarray:
