@@ -16,8 +16,10 @@ def cases(scale: float) -> list[Case]:
     grown = replace(TALL_HDF5.scaled(scale), parts=(100, 1))
     return [
         _one_percent(grown),
-        _batches(Recording((4000, 256), format="npy").scaled(scale), batch=1, lead=100),
-        _batches(Recording((40_000, 256), format="npy").scaled(scale), batch=32, lead=20),
+        _batches(Recording((4000, 256), format="npy").scaled(scale), batch=1, lead=100, k=50),
+        _batches(Recording((40_000, 256), format="npy").scaled(scale), batch=32, lead=20, k=50),
+        _batches(Recording((4000, 224), format="npy").scaled(scale), batch=1, lead=100, k=10),
+        _batches(Recording((40_000, 224), format="npy").scaled(scale), batch=32, lead=20, k=10),
         _checkpoints("covariance", grown),
         _checkpoints("krylov", Recording((4000, 30_000)).scaled(scale)),
     ]
@@ -39,13 +41,13 @@ def _one_percent(data: Recording) -> Case:
     return Case("one-percent", f"{data}; the second adds 1%", rows, targets)
 
 
-def _batches(data: Recording, batch: int, lead: float) -> Case:
+def _batches(data: Recording, batch: int, lead: float, k: int) -> Case:
     rows = [
-        our(US, ours.partial_fit, data, batch=batch),
-        peer(INCREMENTAL, peers.sklearn_partial_fit, data, batch=batch),
+        our(US, ours.partial_fit, data, k=k, batch=batch),
+        peer(INCREMENTAL, peers.sklearn_partial_fit, data, k=k, batch=batch),
     ]
-    title = f"{data}; partial_fit from memory, k = 50, final solve included"
-    return Case(f"batch-{batch}", title, rows, [faster(US, INCREMENTAL, lead), exact(US)])
+    title = f"{data}; partial_fit from memory, k = {k}, final solve included"
+    return Case(f"batch-{batch}-k{k}", title, rows, [faster(US, INCREMENTAL, lead), exact(US)])
 
 
 def _checkpoints(solver: str, data: Recording) -> Case:

@@ -17,7 +17,7 @@ from streampca.core.inputs import batches_of, source_for
 from streampca.core.merge import merge
 from streampca.core.solve import check_solver, solved
 from streampca.core.transform import Output, check_output, inverse_transform, transform
-from streampca.core.update import update
+from streampca.core.update import add_buffered, update
 from streampca.errors import DataError, NotFittedError, UsageError
 from streampca.execution.engine import Resources
 from streampca.matrix.source import Source
@@ -308,10 +308,9 @@ class PCA:
     def _flush(self) -> None:
         """Add the buffered rows to the model."""
         buffer = self._buffer
-        if buffer and len(buffer.rows):
+        if self._fitted and buffer and len(buffer.rows):
             with self.resources.local().engine() as engine:
-                source = source_for(buffer.rows, self._fitted)
-                self._fitted = update(self._fitted, buffer.settings, source, None, engine)
+                self._fitted = add_buffered(self._fitted, buffer, engine)
             buffer.clear()
             if self._fitted and self._fitted.held:  # there is less room for rows now
                 self._buffer = None

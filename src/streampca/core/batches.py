@@ -21,12 +21,13 @@ from streampca.matrix.matrix import Matrix, with_model_features
 from streampca.matrix.pieces import Piece
 from streampca.matrix.run import Run, open_run
 from streampca.matrix.selection import View
-from streampca.model import Features, FittedModel, ReadOptions, Settings
+from streampca.model import Features, FittedModel, ReadOptions, Settings, State
 from streampca.model.sharing import PART_VALUES, STREAMING_BYTES
 from streampca.numerics.arrays import Floats
 from streampca.numerics.moments import check_finite
 from streampca.numerics.workspace import Workspace
 from streampca.planning.scheduler import schedule_for
+from streampca.solvers import small_batches
 
 Batch = tuple[NDArray[Any], Floats | None]
 """Rows, (n, kept features), and their sample weights if they have any."""
@@ -34,6 +35,7 @@ _ROWS = ReadOptions(samples=(0,))
 _JOINED_BYTES = 4 << 20
 _BUFFER_BYTES = 16 << 20
 _MOST_ROWS, _FEWEST_ROWS = 8192, 256  # in a buffer, if the budget allows
+_FEW_VALUES = 512
 _SAFE_SQUARES = (1e-250, 1e280)  # a batch whose sum of squares is outside these may be refused, so it cannot wait
 
 
@@ -127,6 +129,11 @@ class Buffer:
 
     def __init__(self, rows: int, features: int, dtype: np.dtype[Any], settings: Settings) -> None:
         self._rows, self._count = np.empty((rows, features), dtype), 0
+        self._capacity, self._features, self._dtype = rows, features, dtype
+        self._bytes, self._row_bytes = self._rows.reshape(-1).view(np.uint8).data, features * dtype.itemsize
+        self._few = _FEW_VALUES // features if dtype == "<f4" else 0
+        """A batch of at most this many rows is checked by its bytes. No finite float32 is out of range."""
+        self._workspaces: list[Workspace] = []  # kept, since touching new memory would cost as much as the products
         self.settings = settings
         """The settings under which its rows are sure to be accepted."""
         self.parameters = tuple(vars(settings).values())
@@ -147,20 +154,41 @@ class Buffer:
 
     def take(self, batch: object) -> bool:
         """Copy `batch` in, and return True; or return False if it needs the checks of a pass, as a NaN does."""
-        rows = self._rows
-        if type(batch) is not np.ndarray or batch.dtype != rows.dtype or batch.shape[1:] != rows.shape[1:]:
+        if type(batch) is not np.ndarray or batch.dtype != self._dtype or batch.ndim != 2:
             return False
-        end = self._count + len(batch)
-        if not self._count < end <= len(rows):
+        count, features = batch.shape
+        start, end = self._count, self._count + count
+        if features != self._features or not start < end <= self._capacity:
             return False
-        target = rows[self._count : end]
+        if count <= self._few:  # each call to NumPy would cost more than all of this
+            stored = batch.tobytes()
+            self._bytes[start * self._row_bytes : end * self._row_bytes] = stored
+            exponents = stored[3::4]
+            if 0x7F not in exponents and 0xFF not in exponents:  # so neither NaN nor infinity
+                self._count = end
+                return True
+        target = self._rows[start:end]
         target[...] = batch
-        if rows.dtype.kind == "f":
+        if self._dtype.kind == "f":
             squares = float(np.vdot(target, target))
             if not (_SAFE_SQUARES[0] < squares < _SAFE_SQUARES[1] or (squares == 0 and not target.any())):
                 return False
         self._count = end
         return True
+
+    def summed_with(self, fitted: FittedModel, engine: Engine) -> State | None:
+        """Return the model's state with the rows added, or None if they need a pass, as masks and weights do."""
+        features, each = fitted.features, small_batches.thread_bytes(fitted.state)
+        may_vanish = self.settings.standardize and self._rows.dtype == np.float64  # a pass checks each feature's range
+        is_plain = features.mask is None and features.weights is None and fitted.reading.mask is None
+        if each is None or may_vanish or not is_plain or self.settings != fitted.settings:
+            return None
+        if not (threads := min(engine.threads, int(engine.budget.room / 4 // each))):
+            return None
+        assert fitted.state is not None
+        self._workspaces = [*self._workspaces, *(Workspace() for _ in range(threads))][:threads]
+        with engine.using(threads).team() as team:
+            return small_batches.with_rows(fitted.state, self.rows, self.settings, team, self._workspaces)
 
     @property
     def rows(self) -> NDArray[Any]:

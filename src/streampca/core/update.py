@@ -9,7 +9,7 @@ from streampca import solvers
 from streampca.budget import format_size
 from streampca.core import batches
 from streampca.core.execute import execute
-from streampca.core.inputs import remembering_paths
+from streampca.core.inputs import remembering_paths, source_for
 from streampca.core.solve import check_unchanged, converted, refit, solved_if_rounded
 from streampca.errors import BudgetError, DataError
 from streampca.execution.engine import Engine
@@ -46,6 +46,13 @@ def update(
     with suppress(NothingLeftError):
         return _add_batch(fitted, settings, matrix, engine) if matrix.rows else fitted
     return fitted
+
+
+def add_buffered(fitted: FittedModel, buffer: batches.Buffer, engine: Engine) -> FittedModel | None:
+    """Add the rows that wait in `buffer`, as `update` would, but without a plan and a pass if they need none."""
+    if can_add_to_state(fitted, buffer.settings) and (state := buffer.summed_with(fitted, engine)):
+        return _with_batch(fitted, fitted.having(state=state, passes=1), buffer.settings)
+    return update(fitted, buffer.settings, source_for(buffer.rows, fitted), None, engine)
 
 
 def _add_files(
@@ -107,6 +114,11 @@ def _add_batch(fitted: FittedModel | None, settings: Settings, matrix: Matrix, e
         part = execute(plan, engine.less(fitted.held_bytes))
     else:
         return overlap.with_batch_mark(_hold_rows(fitted, settings, matrix, engine))
+    return _with_batch(fitted, part, settings)
+
+
+def _with_batch(fitted: FittedModel, part: FittedModel, settings: Settings) -> FittedModel:
+    """Return the model with the state of `part`, which covers the model's data and a new batch."""
     grown = fitted if fitted.unrecorded else fitted.without_borrowed()
     grown = grown.having(
         settings=settings,
