@@ -20,6 +20,7 @@ from streampca.core.transform import Output, check_output, inverse_transform, tr
 from streampca.core.update import add_buffered, update
 from streampca.errors import DataError, NotFittedError, UsageError
 from streampca.execution.engine import Resources
+from streampca.formats.read_ahead import opening_on
 from streampca.matrix.source import Source
 from streampca.model import Count, FittedModel, Settings, most_components
 from streampca.numerics.arrays import Floats
@@ -188,7 +189,7 @@ class PCA:
         >>> streampca.PCA(1).fit([[0, 0], [3, 4], [6, 8]]).components_.round(3)
         array([[0.6, 0.8]])
         """
-        source = source_for(data, None)
+        source = self._open(data, None)
         if source.batches is None:
             with self.resources.engine() as engine:
                 plan = plan_fit(source, self.settings, engine, weights=sample_weight)
@@ -198,6 +199,10 @@ class PCA:
             raise DataError("the iterator gave no samples: it can be read only once, so make a new one")
         check_fitted(fresh.fitted_model)
         return self._reset_to(fresh.fitted_model)
+
+    def _open(self, data: Any, fitted: FittedModel | None) -> Source:
+        with opening_on(self.threads):
+            return source_for(data, fitted)
 
     def _reset_to(self, fitted: FittedModel) -> Self:
         """Replace the model. Its saved paths are forgotten, so that saving over them needs `overwrite` again."""
@@ -232,7 +237,7 @@ class PCA:
         >>> streampca.PCA(1).fit_transform([[0, 0], [3, 4], [9, 12]]).round(2).ravel()
         array([-6.67, -1.67,  8.33])
         """
-        source = source_for(data, None)
+        source = self._open(data, None)
         if source.batches is not None:
             raise UsageError(
                 "an iterator can be read only once, and scores need the data twice: call fit, then transform"
@@ -279,7 +284,7 @@ class PCA:
         self._flush()
         if sample_weight is None and self._try_to_buffer(data):  # the buffer may only have been full
             return self
-        source = source_for(data, self._fitted)
+        source = self._open(data, self._fitted)
         if source.batches is not None:
             return self._add_batches(source, sample_weight)
         settings = self.settings
@@ -371,7 +376,7 @@ class PCA:
         """
         fitted = self.fitted_model
         with self.resources.engine() as engine:
-            return transform(fitted, source_for(data, fitted), engine, self._output(out, overwrite))
+            return transform(fitted, self._open(data, fitted), engine, self._output(out, overwrite))
 
     def inverse_transform(self, scores: Any, out: AnyPath | None = None, *, overwrite: bool = False) -> Any:
         """Compute the data that `scores` stand for.
@@ -424,7 +429,7 @@ class PCA:
         'gram'
         """
         with self.resources.engine() as engine:
-            return plan_fit(source_for(data, None), self.settings, engine)
+            return plan_fit(self._open(data, None), self.settings, engine)
 
     def save(self, path: AnyPath, overwrite: bool = False) -> None:
         """Write the model as a Zarr folder, which `streampca.load` and xarray open.

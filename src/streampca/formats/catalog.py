@@ -20,6 +20,7 @@ from streampca.errors import DataError
 from streampca.formats.base import Array
 from streampca.formats.files import COPY_AGAIN, explained, is_hdf5
 from streampca.formats.objects import numpy_array
+from streampca.formats.read_ahead import read_ahead
 from streampca.formats.stacks import Attempt
 from streampca.formats.urls import is_url, public
 
@@ -118,7 +119,10 @@ def open_path(path: str, *, dataset: str | None = None, raw: str | None = None) 
 
     A format that has no use for `dataset` or `raw` ignores it, since a model applies its options to every later input.
     """
-    file_format = _format_of(path, raw)
+    return _open_as(_format_of(path, raw), path, dataset, raw)
+
+
+def _open_as(file_format: FileFormat, path: str, dataset: str | None, raw: str | None) -> Array:
     module = file_format.load()
     with _reporting_wrong_extension(path):
         array: Array = module.open_file(path, raw if file_format.is_headerless else dataset)
@@ -138,14 +142,20 @@ def open_paths(
     With `apart`, each file is to be a time point, and so stands for its own pages. Each step is taken inside an
     `attempt()`, which may swallow its error: that array is then left out.
     """
+
+    def open_unless_joined(path: str) -> Array | FileFormat:
+        file_format = _format_of(path, raw)
+        return file_format if _joins(file_format, path) else _open_as(file_format, path, dataset, raw)
+
     arrays: dict[str, Array] = {}
     together: dict[FileFormat, list[str]] = defaultdict(list)
-    for path in paths:
-        with attempt():
-            if file_format := _joining_format(path, raw):
-                together[file_format].append(path)
-            else:
-                arrays[path] = open_path(path, dataset=dataset, raw=raw)
+    with read_ahead(open_unless_joined, paths) as results:
+        for path, result in results:
+            with attempt():
+                if isinstance(found := result(), FileFormat):
+                    together[found].append(path)
+                else:
+                    arrays[path] = found
     for file_format, own in together.items():
         arrays |= file_format.load().open_files(own, dataset, apart=apart, attempt=attempt)
     return [arrays[path] for path in paths if path in arrays]
@@ -165,7 +175,8 @@ def list_paths(paths: Sequence[str], *, raw: str | None = None) -> list[Array]:
     """Open every numeric array at `paths`. One that lies in several of the files is given once."""
     by_format: dict[FileFormat | None, list[str]] = defaultdict(list)
     for path in paths:
-        by_format[_joining_format(path, raw)].append(path)
+        own_format = _format_of(path, raw)
+        by_format[own_format if _joins(own_format, path) else None].append(path)
     arrays: list[Array] = []
     for file_format, own in by_format.items():
         if file_format:
@@ -208,10 +219,9 @@ def _by_signature(path: str, limit: int | None) -> FileFormat | None:
         return next((each for each in FILE_FORMATS if each.signature and each.signature(path, limit)), None)
 
 
-def _joining_format(path: str, raw: str | None) -> FileFormat | None:
-    """Return the file's format if that opens several files together, and the file is not merely named like one."""
-    file_format = _format_of(path, raw)
-    return file_format if file_format.joins_files and file_format.load().has_signature(path) else None
+def _joins(file_format: FileFormat, path: str) -> bool:
+    """Whether the file's format opens several files together, and the file is not merely named like one of those."""
+    return file_format.joins_files and file_format.load().has_signature(path)
 
 
 def _why_not_read(path: str) -> str:

@@ -6,22 +6,34 @@ from collections.abc import Sequence
 
 from streampca.errors import InputNotFoundError
 from streampca.formats.files import explained
+from streampca.formats.read_ahead import read_ahead
 from streampca.formats.urls import is_url
 
 
 def expand(patterns: Sequence[str]) -> list[str]:
     """List the inputs in the order given, each glob in natural order, and each file once however it is named."""
     inputs: dict[object, str] = {}
-    for pattern in map(os.fspath, patterns):
-        if is_url(pattern):
-            inputs.setdefault(pattern, pattern)
-            continue
-        for path in _matches(pattern):
-            with explained(path):
-                status = os.stat(path)
-            # Some network file systems number every file 0.
-            inputs.setdefault((status.st_dev, status.st_ino or os.path.realpath(path)), path)
+    with read_ahead(_identified, list(map(os.fspath, patterns))) as results:
+        for _, matches in results:
+            for identity, path in matches():
+                inputs.setdefault(identity, path)
     return list(inputs.values())
+
+
+def _identified(pattern: str) -> list[tuple[object, str]]:
+    """List the inputs that one pattern means, each after something that is equal for all the names of one file."""
+    if is_url(pattern):
+        return [(pattern, pattern)]
+    if len(paths := _matches(pattern)) == 1:
+        return [(_identity(paths[0]), paths[0])]
+    with read_ahead(_identity, paths) as results:
+        return [(identity(), path) for path, identity in results]
+
+
+def _identity(path: str) -> object:
+    with explained(path):
+        status = os.stat(path)
+    return status.st_dev, status.st_ino or os.path.realpath(path)  # some network file systems number every file 0
 
 
 def is_glob(pattern: str) -> bool:

@@ -20,6 +20,7 @@ from streampca.core.storage import StoredModel, load_model, save_model
 from streampca.errors import InputNotFoundError, StoreError, UsageError
 from streampca.execution.engine import Engine
 from streampca.execution.passes import Journal
+from streampca.formats.read_ahead import opening_on
 from streampca.matrix.source import Source, absolute
 from streampca.model import ReadOptions, Settings
 from streampca.model.sharing import parts
@@ -95,7 +96,8 @@ def fit(
     with refusing_whole_job(
         pca.memory, lambda: check_fit_budget(data, options, settings, resources, scores=bool(scores))
     ):
-        source = source_for(data, None, options)
+        with opening_on(pca.threads):
+            source = source_for(data, None, options)
         if source.batches is not None:
             raise UsageError("an iterator cannot be planned or resumed: use PCA.fit, then save")
         source.matrix()  # loads each input's own overlays

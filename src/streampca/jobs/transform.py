@@ -9,6 +9,7 @@ from streampca.core.refusals import check_transform_budget, refusing_whole_job
 from streampca.core.solve import solved, with_k_and_solver
 from streampca.errors import UsageError
 from streampca.execution.engine import Resources
+from streampca.formats.read_ahead import opening_on
 from streampca.model import Count
 from streampca.pca import PCA, load
 from streampca.store.disk import AnyPath
@@ -91,7 +92,7 @@ def _apply(
         if not isinstance(model, PCA):
             check_transform_budget(model, inputs, options, resources, reconstructing=reconstructing)
 
-    with refusing_whole_job(resources.memory, check_budget):
+    with opening_on(resources.threads), refusing_whole_job(resources.memory, check_budget):
         pca = model if isinstance(model, PCA) else load(model, memory=resources.memory)
         fitted = pca.fitted_model
         if isinstance(count, numbers.Integral) and count > pca.n_components_:

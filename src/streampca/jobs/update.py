@@ -19,6 +19,7 @@ from streampca.core.storage import load_model, save_model
 from streampca.errors import InputNotFoundError, UsageError
 from streampca.execution.engine import Engine, Resources
 from streampca.formats import Array
+from streampca.formats.read_ahead import opening_on
 from streampca.history.watch import Watch, waiting
 from streampca.matrix.options import with_options
 from streampca.matrix.source import Source, absolute, open_paths
@@ -159,7 +160,7 @@ def _update(
             new = [(inputs, footprint.reading)]
         check_update_budget([footprint], new, options, n_components, solver, resources)
 
-    with locked(model), refusing_whole_job(resources.memory, check_budget):
+    with locked(model), opening_on(resources.threads), refusing_whole_job(resources.memory, check_budget):
         stored = load_model(model, resources.memory)
         with suppress(OSError):  # what a killed update left, even if there is nothing to save this time
             clean_up_leftovers(resolve(model))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from streampca import formats
 from streampca.errors import DataError, UsageError
 from streampca.formats import Array, Header
+from streampca.formats.read_ahead import opening_on
 from streampca.formats.stacks import Attempt
 from streampca.formats.urls import is_url, public
 from streampca.matrix.axes import named_time
@@ -290,9 +291,11 @@ def open(
     (16, 24, 2)
     """
     options = {name: value for name, value in locals().items() if name in OPTIONS} | unknown
-    source = (
-        inputs.with_options(options) if isinstance(inputs, Source) else resolve(inputs, with_options(PLAIN, options))
-    )
+    if isinstance(inputs, Source):
+        source = inputs.with_options(options)
+    else:
+        with opening_on(None):
+            source = resolve(inputs, with_options(PLAIN, options))
     source.check_confounds()
     if source.batches is None:
         source.matrix()

@@ -77,6 +77,8 @@ def scaling(
     The netCDF library also masks a type's default fill value and what is outside the valid range. `default_fill` and
     `valid_range` turn those two rules on.
     """
+    if not attrs and not default_fill:
+        return None
     scale, offset = factor(name, attrs, "scale_factor"), factor(name, attrs, "add_offset")
     kind = {("i", "true"): "u", ("u", "false"): "i"}.get((stored.kind, text(attrs.get("_Unsigned")).lower()))
     meant = np.dtype(f"{kind}{stored.itemsize}") if kind else None
@@ -151,6 +153,8 @@ def netcdf_default_fill(stored: np.dtype[Any], meant: np.dtype[Any], attrs: Mapp
 
 def _netcdf_valid_range(stored: np.dtype[Any], meant: np.dtype[Any], attrs: Mapping[str, Any]) -> Bounds:
     """Return the least and the greatest stored value that is data. Each is None where there is no such limit."""
+    if not any(key in attrs for key in ("valid_range", "valid_min", "valid_max")):
+        return None, None
     both = _numbers(attrs, "valid_range", 2)
     given = [_numbers(attrs, key, 1) for key in ("valid_min", "valid_max")]
     low, high = _from_unpacked(list(np.split(both, 2)) if both.size else given, meant, attrs) or (

@@ -2,6 +2,7 @@
 
 import array
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -83,22 +84,22 @@ class ChunkIndex:
 
     @classmethod
     def read(cls, dataset: h5py.Dataset, layout: Layout) -> "ChunkIndex":
+        if not dataset.chunks:
+            size = dataset.id.get_storage_size()  # the offset of unallocated storage is junk behind a user block
+            stored = [(dataset.id.get_offset(), size, 0)] if size and all(layout.grid) else []
+            return cls(layout.grid, np.zeros(len(stored), np.intp), np.array(stored, np.int64).reshape(-1, 3))
         corners, found = array.array("q"), array.array("q")
 
         def note(chunk: Any) -> None:
             corners.extend(chunk.chunk_offset)
             found.extend((chunk.byte_offset, chunk.size, chunk.filter_mask))
 
-        if dataset.chunks:
-            with _small_metadata_cache(dataset):
-                dataset.id.chunk_iter(note)
-        elif size := dataset.id.get_storage_size():  # the offset of unallocated storage is junk behind a user block
-            corners.extend([0] * dataset.ndim)
-            found.extend((dataset.id.get_offset(), size, 0))
+        with _small_metadata_cache(dataset):
+            dataset.id.chunk_iter(note)
         positions, entries = as_positions(corners, layout), np.asarray(found, np.int64).reshape(-1, 3)
         positions //= layout.chunk
         positions = _corrected_positions(dataset, positions)
-        if dataset.chunks and h5py.version.hdf5_version_tuple < (1, 14, 4):  # these count from the user block's end
+        if h5py.version.hdf5_version_tuple < (1, 14, 4):  # these count from the user block's end
             entries[:, 0] += dataset.file.userblock_size
         inside = np.flatnonzero((positions < layout.grid).all(axis=1))
         numbers = np.ravel_multi_index(tuple(positions[inside].T), layout.grid) if len(inside) else inside
@@ -114,6 +115,9 @@ class ChunkIndex:
 
     def find(self, positions: Iterator[Position]) -> Iterator[tuple[Position, int, int, int]]:
         """Yield each position with its offset, size and mask. The size is 0 where there is no chunk."""
+        if len(self.numbers) == math.prod(self.grid) == 1:  # as for contiguous storage
+            offset, size, skipped = self.entries[0].tolist()
+            yield from ((position, offset, size, skipped) for position in positions)
         while batch := list(itertools.islice(positions, BATCH)):
             entries = np.zeros((3, len(batch)), np.int64)
             if len(self.numbers):

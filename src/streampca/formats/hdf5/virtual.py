@@ -115,8 +115,10 @@ def open_sources(name: str, dataset: h5py.Dataset) -> Iterator[tuple[h5py.Datase
 
     Each source is open only until the next is yielded.
     """
+    if not dataset.is_virtual:
+        return
     properties = dataset.id.get_create_plist()
-    for index in range(properties.get_virtual_count() if dataset.is_virtual else 0):
+    for index in range(properties.get_virtual_count()):
         spaces = properties.get_virtual_vspace(index), properties.get_virtual_srcspace(index)
         patterns = (
             _mapped_name(properties.get_virtual_filename, index),

@@ -10,6 +10,7 @@ import functools
 import json
 import posixpath
 import struct
+import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +31,7 @@ from streampca.formats.conventions.tree import REAL, kind_of
 from streampca.formats.zarr import nczarr
 from streampca.formats.zarr.stores import RejectedError, Store
 
+_filtering_warnings = threading.Lock()  # threads that overlap in `catch_warnings` leave its filter in place for good
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error)
 """What parsing raises when the JSON is not what the specification says."""
 _LITTLE_ENDIAN = BytesCodec(endian="little")
@@ -195,7 +197,8 @@ def open_in_library(store: Store, node: Node, **changes: Any) -> Any:
         document["dimension_separator"] = document.get("dimension_separator") or "."
         if node.kind == REAL:
             document["dtype"] = node.dtype.str
-    with warnings.catch_warnings(action="ignore"):  # that a codec is not in the specification concerns writers
+    # That a codec is not in the specification concerns writers.
+    with _filtering_warnings, warnings.catch_warnings(action="ignore"):
         return zarr.Array.from_dict(StorePath(store.library, node.path), document)
 
 

@@ -22,6 +22,7 @@ from streampca.formats.imaging.tiff.scanimage import (
     open_acquisition,
 )
 from streampca.formats.imaging.tiff.series import PAGES, find_series, open_tiff, stored_pages
+from streampca.formats.read_ahead import read_ahead
 from streampca.formats.stacks import Attempt
 from streampca.system.files import read_at
 
@@ -115,18 +116,26 @@ def _survey(
     """
     listed: dict[str, ImageIndex] = {}
     found: dict[str, _StandaloneFile | AcquisitionFile] = {}
-    for path in paths:
-        if (location := os.path.abspath(path)) in listed:
-            continue
-        with attempt(), open_tiff(path, path) as tiff:
+
+    def examine(path: str) -> ImageIndex | _StandaloneFile | AcquisitionFile:
+        if index := listed.get(location := os.path.abspath(path)):
+            return index
+        with open_tiff(path, path) as tiff:
             if dataset == PAGES:
-                found[path] = _StandaloneFile([array_of(path, stored_pages(path, tiff), PAGES)], [""])
-            elif index := find_index(location, tiff):
-                listed |= {file: index for image in index.images for file in image.paths}
-            elif not tiff.is_ome and (part := find_acquisition_file(path, tiff)):
-                found[path] = part
-            else:
-                found[path] = _standalone_file(path, tiff)
+                return _StandaloneFile([array_of(path, stored_pages(path, tiff), PAGES)], [""])
+            if index := find_index(location, tiff):
+                return index
+            return (not tiff.is_ome and find_acquisition_file(path, tiff)) or _standalone_file(path, tiff)
+
+    with read_ahead(examine, paths) as results:
+        for path, result in results:
+            if os.path.abspath(path) in listed:
+                continue
+            with attempt():
+                if isinstance(contents := result(), ImageIndex):
+                    listed.update({file: contents for image in contents.images for file in image.paths})
+                else:
+                    found[path] = contents
     indices: dict[ImageIndex, dict[str, str]] = defaultdict(dict)
     for path in paths:  # only now: a file need not say that it belongs to an image
         if index := listed.get(location := os.path.abspath(path)):
