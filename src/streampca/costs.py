@@ -37,6 +37,7 @@ DISK = 1e-9  # for what the page cache cannot hold, however many threads wait fo
 # Computing, for each value.
 PREPARE = 0.45e-9  # masking, centring and packing, which threads that share a block cannot share
 HASH = 0.35e-9  # in the first pass
+JOIN = 0.4e-9  # the same columns of several runs
 TIME_STEP = 2e-9  # detrending and normalising
 CENTRE_EXACTLY = 2e-9
 STORE_RESULT = 2e-9

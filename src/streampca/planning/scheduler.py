@@ -148,6 +148,9 @@ class Scheduler:
         streams = len(matrix.runs) if self.sequential else math.inf
         computing = matrix.rows * matrix.columns * cost.seconds * (1 + cost.overhead / schedule.lines)
         preparing = matrix.rows * matrix.columns * (costs.PREPARE + costs.TIME_STEP * bool(self.stages))
+        if cost.side == "columns" and len(matrix.runs) > 1:  # each piece is joined from a part of every run
+            parts = len(matrix.runs) * self.all_lines / schedule.lines
+            preparing += self.values * costs.JOIN + parts * costs.FILE_CALL
         reading, once = self.decoding * max(1, self.chunk_lines / schedule.tile_lines), 0.0
         if schedule.staging != "none":
             copying = self.stored_bytes * (costs.SPILL if schedule.scratch_bytes else costs.COPY)

@@ -83,7 +83,7 @@ def _costs(problem: Problem) -> list[Cost]:
             fixed_bytes=fixed,
             finish_bytes=fixed + 8 * max(width, wide_width(count)) * size,
             finish_seconds=steps * (orthogonalizing + 2 * costs.START_KRYLOV_STEP),
-            merge_seconds=costs.MERGE * width * size + costs.START_MERGE,
+            merge_seconds=costs.MERGE * width * size + 2 * costs.COPY * block + costs.START_MERGE,
             width=width,
         )
 

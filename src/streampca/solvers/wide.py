@@ -11,10 +11,10 @@ from streampca.costs import Cost
 from streampca.execution.reader import Reader
 from streampca.matrix.pieces import Piece
 from streampca.model import Settings, Solution
-from streampca.numerics.arrays import Floats, order_of, spans
+from streampca.numerics.arrays import Floats, even_spans, order_of
 from streampca.numerics.basis import orthonormalize
 from streampca.numerics.lanczos import Eigen
-from streampca.numerics.moments import Moments, exceeds_float64
+from streampca.numerics.moments import Moments, check_finite, exceeds_float64
 from streampca.numerics.products import Shifted
 from streampca.numerics.workspace import Workspace
 from streampca.solvers import spectrum
@@ -22,6 +22,8 @@ from streampca.solvers.base import Problem
 from streampca.solvers.states import MomentsState
 
 _CACHED_VALUES = 1 << 19
+_Projected = tuple[NDArray[np.intp], Floats, Moments]
+"""The numbers of some columns, their products with the eigenvectors, and their moments."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ def with_components(cost: Cost, problem: Problem) -> Cost:
         cost,
         value_bytes=cost.value_bytes + 8 * (not problem.is_centred_late),
         # The summary is gone by the last pass, and the components take its place.
-        fixed_bytes=cost.fixed_bytes + max(0, components + 8 * count * matrix.rows - cost.summary_bytes),
+        fixed_bytes=cost.fixed_bytes + max(0, components + 16 * (count + 1) * matrix.rows - cost.summary_bytes),
         finish_bytes=max(cost.finish_bytes, components + 32 * count**2 + 8 * count * (matrix.rows + 8192)),
         seconds=cost.seconds + (2 * count * costs.FLOP64 + costs.CENTRE_EXACTLY) / cost.passes,
     )
@@ -78,25 +80,38 @@ def with_components(cost: Cost, problem: Problem) -> Cost:
 
 @dataclass(frozen=True)
 class _Projection:
+    """Multiplies each piece by the eigenvectors in float64, and takes its columns' moments."""
+
     vectors: Floats
+    """With a last row of ones, which gives the columns' sums."""
+    totals: Floats
+    """The sum of each of the eigenvectors."""
     centring: Centring
 
-    def __call__(self, piece: Piece, workspace: Workspace) -> list[tuple[NDArray[np.intp], Floats, Moments]]:
+    def __call__(self, piece: Piece, workspace: Workspace) -> list[_Projected]:
         assert piece.columns is not None
-        columns, parts = piece.columns, spans(piece.values.shape[1], max(64, _CACHED_VALUES // len(piece.values)))
+        (samples, count), columns = piece.values.shape, piece.columns
+        # BLAS copies the vectors for each part, so a part is not much narrower than they are many.
+        width = max(64, _CACHED_VALUES // samples, min(3 * len(self.vectors), 4 * _CACHED_VALUES // samples))
+        parts = even_spans(count, width)
 
-        def project(share: slice) -> list[tuple[NDArray[np.intp], Floats, Moments]]:
-            own, results = workspace if workspace.threads == 1 else Workspace(), []
-            for part in parts[share]:
-                exact, moments = self.centring.deviations(piece, own, part)
-                results.append((columns[part], self.vectors @ exact, moments))
-            return results
+        def project(share: slice) -> list[_Projected]:
+            own = workspace if workspace.threads == 1 else Workspace()
+            return [(columns[part], *self._project(piece, part, own)) for part in parts[share]]
 
-        return [
-            result
-            for share in workspace.each(project, workspace.shares(len(parts), len(parts) or 1))
-            for result in share
-        ]
+        shares = workspace.each(project, workspace.shares(len(parts), len(parts) or 1))
+        return [result for share in shares for result in share]
+
+    def _project(self, piece: Piece, part: slice, workspace: Workspace) -> tuple[Floats, Moments]:
+        if not self.centring.late or exceeds_float64(piece.values):
+            exact, moments = self.centring.deviations(piece, workspace, part)
+            return self.vectors[:-1] @ exact, moments
+        shifted = Shifted(piece.values[:, part], self.centring.lines(piece, workspace).shift[part, 0])
+        values = shifted.compute(np.float64, workspace)
+        product, squares = self.vectors @ values, np.einsum("ij,ij->j", values, values)
+        check_finite(squares)
+        # What the shift missed of each mean comes off the product.
+        return product[:-1] - np.outer(self.totals, product[-1] / len(values)), shifted.moments(product[-1], squares)
 
 
 def project(reader: Reader, problem: Problem, vectors: Floats) -> tuple[Floats, Moments]:
@@ -106,16 +121,15 @@ def project(reader: Reader, problem: Problem, vectors: Floats) -> tuple[Floats, 
     rows, moments = np.empty((len(vectors), matrix.columns)), Moments.empty(matrix.columns)
     moments.weight, moments.rows = matrix.weight, matrix.rows
 
-    def take(results: list[tuple[NDArray[np.intp], Floats, Moments]]) -> None:
+    def take(results: list[_Projected]) -> None:
         for columns, part, own in results:
-            rows[:, columns] = part
-            moments.anchor[columns], moments.offset[columns], moments.squares[columns] = (
-                own.anchor,
-                own.offset,
-                own.squares,
-            )
+            is_stretch = columns[-1] - columns[0] + 1 == len(columns)  # they rise, and a slice copies much faster
+            at = slice(columns[0], columns[-1] + 1) if is_stretch else columns
+            rows[:, at] = part
+            moments.anchor[at], moments.offset[at], moments.squares[at] = own.anchor, own.offset, own.squares
 
-    reader.map(_Projection(vectors, Centring.of(problem)), take, "components")
+    with_ones = np.vstack([vectors, np.ones(matrix.rows)])
+    reader.map(_Projection(with_ones, vectors.sum(axis=1), Centring.of(problem)), take, "components")
     return rows, moments
 
 
