@@ -12,11 +12,12 @@ from streampca.boxes import Box, Shape, shape_of, whole
 from streampca.matrix.matrix import JoinedSamples, Matrix, features_of
 from streampca.matrix.pieces import Piece
 from streampca.model import Coordinate, Features, FittedModel, kept_weights
-from streampca.numerics.arrays import Floats
+from streampca.numerics.arrays import Floats, even_spans
 from streampca.numerics.moments import check_finite
 from streampca.numerics.products import Shifted
 from streampca.numerics.workspace import Workspace
 
+_BAND_VALUES, _FEWEST_COLUMNS = 1 << 19, 2048
 _FLOAT32_SPREAD = 1e3
 _FLOAT32_SIZES = (1e-20, 1e20)
 
@@ -72,16 +73,24 @@ class Forward:
         return cls(shift, scale, components.astype(dtype, copy=False), bias.astype(dtype), gain)
 
     def __call__(self, rows: NDArray[Any], workspace: Workspace) -> Floats:
-        dtype = self.components.dtype.type
-        values = Shifted(rows, self.shift).compute(dtype, workspace)
-        if self.scale is not None:
-            values *= self.scale
-        scores = workspace.matmul(values, self.components.T, np.empty((len(rows), len(self.bias)), dtype))
+        # Wide rows go a band of columns at a time, which stays in the cache where a centred copy of them all would not.
+        first, *others = even_spans(rows.shape[1], max(_FEWEST_COLUMNS, _BAND_VALUES // max(1, len(rows))))
+        scores = self._product(rows, first, workspace)
+        for band in others:
+            scores += self._product(rows, band, workspace)
         check_finite(scores)
         scores -= self.bias
         if self.gain is not None:
             scores *= self.gain
         return scores
+
+    def _product(self, rows: NDArray[Any], band: slice, workspace: Workspace) -> Floats:
+        """What these columns add to the scores."""
+        dtype = self.components.dtype.type
+        values = Shifted(rows[:, band], self.shift[band]).compute(dtype, workspace)
+        if self.scale is not None:
+            values *= self.scale[band]
+        return workspace.matmul(values, self.components[:, band].T, np.empty((len(rows), len(self.bias)), dtype))
 
 
 @dataclass(frozen=True, eq=False)
