@@ -22,6 +22,7 @@ from streampca.formats.urls import public
 from streampca.numerics.arrays import spans
 from streampca.numerics.moments import NotFiniteError
 from streampca.numerics.workspace import Workspace
+from streampca.system.allocator import reusing_freed_memory
 
 if TYPE_CHECKING:
     from streampca.execution.dask_graphs import RowReduction
@@ -93,7 +94,8 @@ def run_blocks(blocks: range, shared: SharedPass) -> Any:
     if earlier := [failure for failure in shared.failures if failure.block < blocks.start]:
         return earlier[0]
     try:
-        return run_task(shared.unpack(), blocks, shared.workspaces[threading.get_ident()], shared.done)
+        with reusing_freed_memory():
+            return run_task(shared.unpack(), blocks, shared.workspaces[threading.get_ident()], shared.done)
     except _EXPECTED as error:
         shared.failures.append(failure := Failure(type(error), str(error), blocks.start))
         return failure
