@@ -4,10 +4,10 @@ A block is read as one tile of whole chunks, and computed on in pieces that fit 
 """
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,8 +80,22 @@ def is_remote(matrix: Matrix) -> bool:
     return any(is_url(run.array.header.location or "") for run in matrix.runs)
 
 
-Witness = Callable[[int, Box, NDArray[Any]], None]
+Witness = Callable[[int, Box, NDArray[Any], Workspace], None]
 """A callback that gets each tile before masks and steps, for the checksums: its run's number, its box and values."""
+
+_Cut = tuple[Box, list[tuple[int, Box, Box]]]
+"""A piece's box; and for each run that it covers, the run's number, the piece's box in it, and that in the tile."""
+_MOST_KEPT_BOXES = 1024  # about a kilobyte each
+
+
+class _Layout(NamedTuple):
+    """Where a block lies."""
+
+    boxes: list[tuple[int, Box]]
+    """The number of each run that it covers, and its box there."""
+    sizes: list[int]
+    """The bytes of each of those boxes, rounded up so that the next is aligned."""
+    pieces: Iterable[_Cut]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +106,10 @@ class Blocks:
     schedule: Schedule
     ahead: dict[int, list[NDArray[Any]]] = field(default_factory=dict)
     """By block, tiles that `Reader.first_piece` read early, kept so that the pass need not read them again."""
+    _layouts: dict[int, _Layout] = field(default_factory=dict, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_layouts": {}}
 
     @cached_property
     def by_rows(self) -> bool:
@@ -130,24 +148,42 @@ class Blocks:
 
     def pieces(self, block: int, workspace: Workspace, witness: Witness | None = None) -> Iterator[Piece]:
         """Read a block, and yield its pieces with their masks and steps applied."""
-        number, tile = self.tiles[block]
-        boxes = self._boxes(number, tile)
-        stored = self.ahead.pop(block, None) or self.read(block, workspace)
+        layout, runs = self._layout(block), self.matrix.runs
+        stored = self.ahead.pop(block, None) or self._read(layout, workspace)
         if witness:
-            for (own, box), values in zip(boxes, stored, strict=True):
-                witness(own, box, values)
-        lead, runs = self.tiles.runs[number], self.matrix.runs
-        size = self.piece_shape(lead, shape_of(tile))
-        for part in Grid(tile, size, tuple(-side.start for side in tile), lead.header.order):
+            for (own, box), values in zip(layout.boxes, stored, strict=True):
+                witness(own, box, values, workspace)
+        for part, inners in layout.pieces:
             parts = (
-                make_piece(runs[own], own, inner, values[within(inner, box)], workspace)
-                for (own, box), (_, inner), values in zip(boxes, self._boxes(number, part), stored, strict=True)
+                make_piece(runs[own], own, inner, values[index], workspace)
+                for (own, inner, index), values in zip(inners, stored, strict=True)
             )
-            yield next(parts) if self.by_rows else self._join(parts, lead, part, workspace)
+            yield next(parts) if self.by_rows else self._join(parts, self.tiles.runs[0], part, workspace)
+
+    def _layout(self, block: int) -> _Layout:
+        """Work out where a block and its pieces lie. Later passes find that ready, unless there are very many."""
+        if layout := self._layouts.get(block):
+            return layout
+        number, tile = self.tiles[block]
+        boxes, lead, runs = self._boxes(number, tile), self.tiles.runs[number], self.matrix.runs
+        sizes = [-(-math.prod(shape_of(box)) * runs[own].header.dtype.itemsize // 64) * 64 for own, box in boxes]
+
+        def cut(part: Box) -> _Cut:
+            inners = zip(boxes, self._boxes(number, part), strict=True)
+            return part, [(own, inner, within(inner, box)) for (own, box), (_, inner) in inners]
+
+        shape = shape_of(tile)
+        if lines_in(shape, line_axes(lead, self.schedule.side)) <= self.schedule.lines:
+            parts: Sequence[Box] = [tile]
+        else:
+            parts = Grid(tile, self.piece_shape(lead, shape), tuple(-side.start for side in tile), lead.header.order)
+        if len(parts) * len(boxes) * self.tiles.starts[-1] > _MOST_KEPT_BOXES:
+            return _Layout(boxes, sizes, map(cut, parts))
+        return self._layouts.setdefault(block, _Layout(boxes, sizes, [cut(part) for part in parts]))
 
     def _boxes(self, number: int, box: Box) -> list[tuple[int, Box]]:
         """Return each run's number and box for a box of `tiles`: one run for rows, and every run for columns."""
-        if self.by_rows:
+        if self.by_rows or len(self.matrix.runs) == 1:
             return [(number, box)]
         features = [box[axis] for axis in self.tiles.runs[0].axes.features]
 
@@ -158,12 +194,13 @@ class Blocks:
         return [(own, of(run)) for own, run in enumerate(self.matrix.runs)]
 
     def read(self, block: int, workspace: Workspace) -> list[NDArray[Any]]:
-        """Read a block's tile from each run that it covers, into parts of one buffer that are aligned to 64 bytes."""
-        runs, boxes = self.matrix.runs, self._boxes(*self.tiles[block])
-        sizes = [-(-math.prod(shape_of(box)) * runs[own].header.dtype.itemsize // 64) * 64 for own, box in boxes]
-        buffer, stored = workspace.bytes("tile", sum(sizes)), []
-        for (own, box), size in zip(boxes, sizes, strict=True):
-            stored.append(read(runs[own], box, workspace, buffer[:size]))
+        """Read a block's tile from each run that it covers, into parts of one buffer."""
+        return self._read(self._layout(block), workspace)
+
+    def _read(self, layout: _Layout, workspace: Workspace) -> list[NDArray[Any]]:
+        buffer, stored = workspace.bytes("tile", sum(layout.sizes)), []
+        for (own, box), size in zip(layout.boxes, layout.sizes, strict=True):
+            stored.append(read(self.matrix.runs[own], box, workspace, buffer[:size]))
             buffer = buffer[size:]
         return stored
 
@@ -172,7 +209,8 @@ class Blocks:
         final = final_box(lead, box)
         columns = self.matrix.features.columns_in(tuple(final[axis] for axis in lead.axes.features))
         if len(self.matrix.runs) == 1:
-            return replace(next(parts), columns=columns)
+            only = next(parts)
+            return Piece(only.values, only.weights, 0, only.box, only.kept, columns, only.undivided)
         joined, start, undivided, weights = np.empty(0), 0, UndividedSeries(), []
         for part in parts:
             if not part.run:

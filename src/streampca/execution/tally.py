@@ -43,13 +43,23 @@ class Tally:
     row_squares: Sums = field(default_factory=Sums)
     """Each row's sum of squares, where blocks are columns."""
 
-    def see_tile(self, matrix: Matrix, run: int, box: Box, values: NDArray[Any]) -> None:
+    def see_tile(self, matrix: Matrix, run: int, box: Box, values: NDArray[Any], workspace: Workspace) -> None:
         """Add a tile, before masks and steps, to its run's checksums."""
-        self.checksums.add(run, partial_hashes(values, box, matrix.runs[run]))
+        if workspace.threads == 1:
+            self.checksums.add(run, partial_hashes(values, box, matrix.runs[run]))
+            return
+
+        def hashes_of(cut: Box) -> NDArray[np.uint64]:
+            part = tuple(slice(b.start + c.start, b.start + c.stop) for b, c in zip(box, cut, strict=True))
+            return partial_hashes(values[cut], part, matrix.runs[run])
+
+        for hashes in workspace.each(hashes_of, workspace.cuts(values)):
+            self.checksums.add(run, hashes)
 
     def see_piece(self, matrix: Matrix, piece: Piece) -> None:
         """Gather from a piece the figures for `core.notes`. Those about series are taken only where rows are series."""
-        self.undivided += piece.undivided
+        if piece.undivided.count:
+            self.undivided += piece.undivided
         run = matrix.runs[piece.run]
         if len(matrix.runs) > 1:
             self._sample_by_run(matrix, piece)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from streampca.boxes import Box, Shape, grow, overlap, shape_of, within
 from streampca.formats import Array, allocate
 from streampca.matrix.run import Run
-from streampca.matrix.selection import View
+from streampca.matrix.selection import Picks, View
 from streampca.model.inputs import HASH_VERSION
 from streampca.numerics.arrays import slowest_first
 from streampca.numerics.checksum import PRIME, checksum, checksums_along
@@ -82,10 +82,15 @@ def _opening_shares(values: NDArray[Any], box: Box, opening: Box, time: int | No
 def _opening_within(run: Run) -> Box | None:
     """Return the box of the file's opening, if a pass over the run reads it under the file's own indices."""
     picks, time, header = run.view.picks, run.axes.time, run.view.array.header
-    if not header.location or picks != tuple(map(range, run.shape)):
+    return _opening_if_whole(run.shape, header.shape, picks, time) if header.location else None
+
+
+@functools.lru_cache(maxsize=64)
+def _opening_if_whole(shape: Shape, file_shape: Shape, picks: Picks, time: int | None) -> Box | None:
+    if picks != tuple(map(range, shape)):
         return None
-    is_cut = any(n != m for axis, (n, m) in enumerate(zip(run.shape, header.shape, strict=True)) if axis != time)
-    return None if is_cut else _opening_box(run.shape, time, run.shape[time or 0])
+    is_cut = any(n != m for axis, (n, m) in enumerate(zip(shape, file_shape, strict=True)) if axis != time)
+    return None if is_cut else _opening_box(shape, time, shape[time or 0])
 
 
 def partial_hashes(values: NDArray[Any], box: Box, run: Run) -> NDArray[np.uint64]:
@@ -95,7 +100,8 @@ def partial_hashes(values: NDArray[Any], box: Box, run: Run) -> NDArray[np.uint6
     """
     shares = [total := checksum(values, box)]
     for sample in sample_boxes(run.shape) if run.header.location else ():
-        part = overlap(sample, box)
+        # Most boxes miss a sample along their first axis already.
+        part = overlap(sample, box) if sample[0].start < box[0].stop and box[0].start < sample[0].stop else None
         shares.append(0 if part is None else total if part == box else checksum(values[within(part, box)], part))
     if opening := _opening_within(run):
         shares += _opening_shares(values, box, opening, run.axes.time)

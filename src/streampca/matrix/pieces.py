@@ -31,6 +31,9 @@ class UndividedSeries:
         return UndividedSeries(self.count + other.count, *min((self.run, self.first), (other.run, other.first)))
 
 
+_NONE_UNDIVIDED = UndividedSeries()
+
+
 @dataclass(frozen=True, eq=False)
 class Piece:
     """What a kernel is given: some rows with all the columns, or some columns with all the rows.
@@ -49,7 +52,7 @@ class Piece:
     """Which samples of `box` the rows are, in the run's `sample_order`. None means all of them."""
     columns: NDArray[np.intp] | None = None
     """Which of the kept features these are, if not all."""
-    undivided: UndividedSeries = UndividedSeries()
+    undivided: UndividedSeries = _NONE_UNDIVIDED
 
 
 def as_matrix(values: NDArray[Any], run: Run) -> NDArray[Any]:
@@ -95,7 +98,7 @@ def final_box(run: Run, box: Box) -> Box:
 
 def make_piece(run: Run, number: int, box: Box, values: NDArray[Any], workspace: Workspace) -> Piece:
     """Turn the `values` in `box` of run number `number` into a piece of the matrix."""
-    final, undivided = final_box(run, box), UndividedSeries()
+    final, undivided = final_box(run, box), _NONE_UNDIVIDED
     rows, columns = _flat(run.kept_samples, final, run.sample_order), _flat(run.kept_features, final, run.axes.features)
     if not (run.steps or run.averages):
         matrix = _take(_take(as_matrix(values, run), rows, 0), columns, 1)

@@ -12,6 +12,8 @@ Floats = NDArray[Any]
 
 Arrays = Mapping[str, NDArray[Any]]
 
+_LONG_ROW = 4200  # NumPy copies rows of up to half its buffer of 8,192 values
+
 
 def spans(length: int, step: int) -> list[slice]:
     """Slices of `step` that cover `length`."""
@@ -22,6 +24,12 @@ def even_spans(length: int, most: int, multiple: int = 1) -> list[slice]:
     """Nearly equal spans of at most `most`, whose count is a multiple of `multiple` where the length allows."""
     count = math.ceil(length / most / multiple) * multiple
     return spans(length, math.ceil(length / count)) if length else []
+
+
+def folded(matrix: NDArray[Any]) -> int:
+    """How many rows to lay end to end, since NumPy pays for each row of a broadcast or a sum. 1 if that cannot help."""
+    fold = -(-_LONG_ROW // max(1, matrix.shape[-1]))
+    return fold if matrix.ndim == 2 and fold <= len(matrix) // 8 and matrix.flags.c_contiguous else 1
 
 
 def order_of(matrix: NDArray[Any]) -> Literal["C", "F"]:

@@ -34,7 +34,7 @@ _HALF = 2**27
 _ROOT = pow(2, (PRIME - 1) // 4, PRIME)  # of -1
 _BIAS = 2**15 * sum(_BINARY)
 _CAST_WORDS = 3 << 15  # as float64 they stay in the L2 cache
-_SLAB_ROWS = 1 << 13
+_SLAB_ROWS = 9 << 10
 _SHORT_ROW = 24  # rows shorter than this cost more than a transposed copy
 
 
@@ -91,6 +91,7 @@ def _groups(start: int, length: int, size: int) -> Iterator[tuple[slice, int, ra
         done += count
 
 
+@functools.lru_cache(maxsize=32)
 def _cuts(shape: tuple[int, ...], most: int) -> list[Box]:
     """Cut an array of this shape into boxes of at most `most` values."""
     if math.prod(shape) <= most:
@@ -112,12 +113,14 @@ def _row_sums(bits: NDArray[Any], axis: int, digit: int) -> Floats:
     buffer = (np.empty if width == count else np.zeros)((most, width))  # zeros complete the pairs at either end
     pairs, target = buffer.view(np.complex128), buffer[:, start % 2 : start % 2 + count]
     sums, done = np.empty((rows, 2), np.complex128), 0
-    by_limb = sums.T[:, :, None]
+    by_limb, shape = sums.T[:, :, None], None
     for cut in _cuts(bits.shape[:-1], most):
         part = _as_words(bits[cut]) if is_wide else bits[cut]
-        size = part.size // count
-        target[:size].reshape(part.shape)[...] = part
-        np.matmul(pairs[:size], limbs, out=by_limb[:, done : done + size])
+        if part.shape != shape:  # this loop is hot, and most parts are alike
+            shape, size = part.shape, part.size // count
+            cast, cast_pairs = target[:size].reshape(shape), pairs[:size]
+        cast[...] = part
+        np.matmul(cast_pairs, limbs, by_limb[:, done : done + size])
         done += size
         del part  # it may be a copy
     return sums.view(np.float64).reshape(*bits.shape[:-1], 4)
@@ -149,14 +152,23 @@ def _digit_sums(sums: Floats, start: int, table: Floats) -> Floats:
     The sums are cut in two first: 2,048 products of halves of 2²⁶ with limbs of 2¹⁵ add up exactly.
     """
     *others, length, _ = sums.shape
-    halves = np.empty((2, math.prod(others), length, 4))
-    low, high, sums = halves[0], halves[1], sums.reshape(-1, length, 4)
+    radix = table.shape[1] // 4
+    lead = start % radix if length > 2 * radix else 0
+    padded = length + lead + -(length + lead) % radix if length > 2 * radix else length  # whole groups take one product
+    halves = np.zeros((2, math.prod(others), padded, 4))
+    low, high, sums = (
+        halves[0, :, lead : lead + length],
+        halves[1, :, lead : lead + length],
+        sums.reshape(-1, length, 4),
+    )
     np.rint(np.multiply(sums, 1 / _HALF, out=high), out=high)
     np.subtract(sums, np.multiply(high, _HALF, out=low), out=low)
     results = []
-    for part, _, digits in _groups(start, length, table.shape[1] // 4):
-        both = halves[:, :, part].reshape(2, -1, 4 * len(digits)) @ table[:, 4 * digits.start : 4 * digits.stop]
-        results.append((both[0] + both[1]).reshape(*others, -1, 4))
+    for part, _, digits in _groups(start - lead, padded, radix):
+        lows, highs = halves[:, :, part].reshape(2, -1, 4 * len(digits))
+        for_lows, for_highs = table[:, 4 * digits.start : 4 * digits.stop]
+        # Unlike `@`, `dot` lets go of the GIL even though its result is small.
+        results.append((np.dot(lows, for_lows) + np.dot(highs, for_highs)).reshape(*others, -1, 4))
     return results[0] if len(results) == 1 else np.concatenate(results, axis=-2)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.numerics.arrays import Arrays, Floats, named
+from streampca.numerics.arrays import Arrays, Floats, folded, named
 
 SMALLEST = 1e-140
 """Below this, the squares of differences may vanish in float64."""
@@ -37,16 +37,27 @@ def subtract(values: NDArray[Any], shift: Floats, out: Floats) -> Floats:
     if values.dtype != out.dtype and np.can_cast(values.dtype, out.dtype) and shift.dtype == out.dtype:
         np.copyto(out, values)  # a plain cast and a subtraction in place beat NumPy's buffered mixed-type loop
         values = out
-    rows, columns = len(values), values.shape[-1]
-    fold = 2048 // max(1, columns)
-    if shift.ndim == 1 and 1 < fold <= rows // 8 and values.flags.c_contiguous and out.flags.c_contiguous:
-        # NumPy pays for each row of a broadcast, so short rows are laid end to end.
-        body, width = rows - rows % fold, fold * columns
-        np.subtract(values[:body].reshape(-1, width), np.tile(shift, fold), out=out[:body].reshape(-1, width))
+    if shift.ndim == 1 and out.flags.c_contiguous and (fold := folded(values)) > 1:
+        body, width = len(values) // fold * fold, fold * values.shape[1]
+        repeated = np.empty((fold, values.shape[1]), shift.dtype)
+        repeated[...] = shift
+        np.subtract(values[:body].reshape(-1, width), repeated.ravel(), out=out[:body].reshape(-1, width))
         np.subtract(values[body:], shift, out=out[body:])
     else:
         np.subtract(values, shift, out=out)
     return out
+
+
+def column_sums(values: NDArray[Any]) -> Floats:
+    """The sum of each column, in float64."""
+    if (fold := folded(values)) == 1:
+        sums: Floats = np.einsum("ij->j", values, dtype=np.float64)
+        return sums
+    body = len(values) // fold * fold
+    partial = np.add.reduce(values[:body].reshape(-1, fold * values.shape[1]), 0, np.float64).reshape(fold, -1)
+    partial[: len(values) - body] += values[body:]
+    sums = np.add.reduce(partial)
+    return sums
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The one heavy kernel: YᵀY summed in float64, multiplied in float32 where that is exact or allowed."""
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -9,14 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.numerics.arrays import Arrays, Floats, even_spans, named, order_of, spans, under
-from streampca.numerics.moments import Moments, check_finite, exceeds_float64, subtract
-from streampca.numerics.rounding import Rounding
+from streampca.numerics.moments import Moments, check_finite, column_sums, exceeds_float64, subtract
+from streampca.numerics.rounding import Rounding, stack_shape
 from streampca.numerics.workspace import Workspace
 
 TILE = 1024  # also keeps clear of OpenBLAS's crash in a wide threaded syrk
 _EXACT_BELOW = 2.0**24
 _FEWEST_EXACT_ROWS = 192  # below this, summing each product in float64 costs what float32 saves
 _MOST_ROUNDED_ROWS = 4096  # the longer a sum stays in float32, the more it loses
+_MOST_STACKED_VALUES = 5 << 19
+_SAMPLED_ROWS = 128
 FLOAT32_SQUARES = (1e-24, 1e34)
 
 
@@ -47,34 +50,60 @@ class Shifted:
         """Shift by the mean of a few lines along `axis`. A constant line becomes exactly zero; integers stay whole."""
         lines = values if axis == 0 else values.T
         sample = lines[:: max(min(32, len(lines) // 4), len(lines) // 32, 1)].astype(np.float64)
-        shift = sample[0] + (sample - sample[0]).mean(axis=0)
+        shift = sample[0] + np.add.reduce(sample - sample[0]) / len(sample)
         if values.dtype.kind == "f":
             # A shift of few bits keeps scaled counts on their grid; off it, their squares all round one way.
-            spread = np.ptp(sample, axis=0)
+            spread = np.maximum.reduce(sample) - np.minimum.reduce(sample)
             step = np.ldexp(1.0, np.maximum(np.frexp(spread)[1] - 7, -1000))
-            shift = np.where(spread > 0, np.rint(shift / step) * step, shift)
+            np.multiply(np.rint(shift / step), step, out=shift, where=spread > 0)
         else:
             shift = np.rint(shift)
         shift = shift.astype(np.float32) if np.can_cast(values.dtype, np.float32) else shift
         return cls(values, shift if axis == 0 else shift[:, None])
 
     def compute(self, dtype: type[np.floating[Any]], workspace: Workspace) -> Floats:
-        out = workspace.buffer("shifted", self.values.shape, dtype, order_of(self.values))
-        shift = self.shift.astype(np.float64, copy=False) if dtype is np.float64 else self.shift
-        return subtract(self.values, shift, out)
+        return self._into(workspace.buffer("shifted", self.values.shape, dtype, order_of(self.values)), workspace)
 
-    def rounded(self, workspace: Workspace) -> tuple[Floats, Floats]:
-        """In float32, and their column sums in float64: a mean's error gets multiplied by its distance to others."""
+    def _into(self, out: Floats, workspace: Workspace) -> Floats:
+        shift = self.shift.astype(np.float64, copy=False) if out.dtype == np.float64 else self.shift
+        if workspace.threads == 1:
+            return subtract(self.values, shift, out)
+
+        def compute_part(cut: tuple[slice, ...]) -> None:
+            subtract(self.values[cut], shift[cut[shift.ndim == 1]], out[cut])
+
+        workspace.each(compute_part, workspace.cuts(self.values))
+        return out
+
+    def rounded(self, workspace: Workspace, length: int = 0) -> tuple[Floats, Floats]:
+        """In float32, and their column sums in float64: a mean's error gets multiplied by its distance to others.
+
+        Rows of zeros follow, up to `length`.
+        """
         count, size = self.values.shape
+        is_direct = self.shift.ndim > 1 or self.shift.dtype == np.float32
+        name, shape = "shifted" if is_direct else "rounded", (max(count, length), size)
+        rounded = workspace.buffer(name, shape, np.float32, order_of(self.values))
+        rounded[count:] = 0
         if self.shift.ndim > 1:  # shifted by row, so that the sums mean nothing
-            return self.compute(np.float32, workspace), np.zeros(size)
-        if self.shift.dtype == np.float32:  # float64 has digits to spare, and the shift can come off last
-            sums = np.einsum("ij->j", self.values, dtype=np.float64) - count * self.shift.astype(np.float64)
-            return self.compute(np.float32, workspace), sums
-        exact = self.compute(np.float64, workspace)
-        rounded = workspace.buffer("rounded", exact.shape, np.float32, order_of(exact))
-        np.copyto(rounded, exact, casting="same_kind")
-        return rounded, np.dot(np.ones(count), exact)
+            sums = np.zeros(size)
+        elif is_direct:  # float64 has digits to spare, and the shift can come off last
+            sums = self._sums(workspace) - count * self.shift.astype(np.float64)
+        else:
+            exact = self.compute(np.float64, workspace)
+            np.copyto(rounded[:count], exact, casting="same_kind")
+            return rounded, np.dot(np.ones(count), exact)
+        self._into(rounded[:count], workspace)
+        return rounded, sums
+
+    def _sums(self, workspace: Workspace) -> Floats:
+        """The column sums of the values before the shift."""
+        if workspace.threads == 1:
+            return column_sums(self.values)
+        sums, cuts = np.zeros(self.values.shape[1]), workspace.cuts(self.values)
+        for cut, part in zip(cuts, workspace.each(lambda cut: column_sums(self.values[cut]), cuts), strict=True):
+            sums[cut[1]] += part
+        return sums
 
     def part(self, rows: slice) -> "Shifted":
         return Shifted(self.values[rows], self.shift if self.shift.ndim == 1 else self.shift[rows])
@@ -103,10 +132,19 @@ def exact_rows(mean_square: float) -> int:
     return int(0.85 * _EXACT_BELOW / max(mean_square, 1))
 
 
+@functools.lru_cache(maxsize=8)
 def lower_tiles(size: int, threads: int) -> list[tuple[slice, slice]]:
     """Tiles that cover the lower triangle, the costly ones first so that threads finish together."""
     sides = even_spans(size, TILE if threads == 1 else min(TILE, max(128, math.ceil(size / 2 / threads**0.5))))
     return [(a, b) for i, a in enumerate(sides) for b in sides[:i]] + [(a, a) for a in sides]
+
+
+def _tile_product(left: Floats, right: Floats, workspace: Workspace) -> Floats:
+    """`left.T @ right`, of matrices or of stacks of them, in a buffer of the workspace."""
+    width = right.shape[-1]
+    # Rows that lie a large power of two apart compete for the same few places in the cache.
+    shape = (*left.shape[:-2], left.shape[-1], width + 16 * (width % 256 == 0))
+    return np.matmul(left.mT, right, out=workspace.buffer("product", shape, left.dtype)[..., :width])
 
 
 def column_squares(values: Floats) -> Floats:
@@ -133,17 +171,26 @@ class Products:
 
     def add(self, shifted: Shifted, precision: Precision, workspace: Workspace) -> Floats:
         """Add the products of the shifted values, and return their column sums."""
+        count, size = shifted.values.shape
         if precision.name == "rounded":
-            parts = even_spans(len(shifted.values), _MOST_ROUNDED_ROWS)
+            parts = even_spans(count, max(_MOST_ROUNDED_ROWS, _MOST_STACKED_VALUES // size))
             return sum((self._add_rounded(shifted.part(part), precision, workspace) for part in parts), np.zeros(()))
         if precision.name == "exact" and shifted.whole_numbers:
-            values = shifted.compute(np.float32, workspace)
-            # By Cauchy-Schwarz no partial sum of a product exceeds the largest square.
-            if (largest := float(column_squares(values).max())) < _EXACT_BELOW:
-                return self.add_rows(values, workspace)
-            if (length := exact_rows(largest / len(values))) >= _FEWEST_EXACT_ROWS:
-                parts = even_spans(len(values), length)
-                return sum((self._add_exactly(values[part], workspace) for part in parts), np.zeros(()))
+            sample = shifted.part(slice(None, None, max(1, count // _SAMPLED_ROWS))).compute(np.float32, workspace)
+            length = exact_rows(float(np.einsum("ij,ij->j", sample, sample).max()) / len(sample))
+            parts = even_spans(count, length if length >= _FEWEST_EXACT_ROWS else count)
+            return sum((self._add_integers(shifted.part(part), workspace) for part in parts), np.zeros(()))
+        return self.add_rows(shifted.compute(np.float64, workspace), workspace)
+
+    def _add_integers(self, shifted: Shifted, workspace: Workspace) -> Floats:
+        """Add whole numbers: in float32 if they are exact there, all together or in parts, and otherwise in float64."""
+        values = shifted.compute(np.float32, workspace)
+        # By Cauchy-Schwarz no partial sum of a product exceeds the largest square.
+        if (largest := float(column_squares(values).max())) < _EXACT_BELOW:
+            return self.add_rows(values, workspace)
+        if (length := exact_rows(largest / len(values))) >= _FEWEST_EXACT_ROWS:
+            parts = even_spans(len(values), length)
+            return sum((self._add_exactly(values[part], workspace) for part in parts), np.zeros(()))
         return self.add_rows(shifted.compute(np.float64, workspace), workspace)
 
     def _add_exactly(self, whole_numbers: Floats, workspace: Workspace) -> Floats:
@@ -151,22 +198,30 @@ class Products:
         return self.add_rows(whole_numbers if fits else whole_numbers.astype(np.float64), workspace)
 
     def _add_rounded(self, shifted: Shifted, precision: Precision, workspace: Workspace) -> Floats:
+        """Multiply a stack of short parts in float32, in one call, and add up their products in float64."""
         size, spreads = len(self.matrix), precision.spreads
         rounding = self.rounding or Rounding.empty(np.ones(size) if spreads is None else 1 / spreads)
-        rows, sums = shifted.rounded(workspace)
+        parts, length = stack_shape(len(shifted.values), _MOST_ROUNDED_ROWS)
+        rows, sums = shifted.rounded(workspace, parts * length)
+        stack = rows.reshape(parts, length, size)
         expected, energy = rounding.expected(
-            rows, workspace, in_turn=precision.probes_in_turn and rounding.is_well_under_way
+            stack, workspace, in_turn=precision.probes_in_turn and rounding.is_well_under_way
         )
         # The probes bound each column's sum of squares: from below by Cauchy-Schwarz, and roughly from above.
-        least = np.einsum("jk,jk->j", expected, expected) / (energy or 1)
-        if not shifted.suits_float32(least, energy * max(1, rounding.scale.min() ** -2)):
+        least = np.vecdot(expected, expected) / (energy or 1)
+        if not shifted.suits_float32(least, energy * (1 if spreads is None else max(1, spreads.max() ** 2))):
             return self.add_rows(shifted.compute(np.float64, workspace), workspace)
         squares = column_squares(rows) if precision.own_squares else None
-        probes = rounding.probes.astype(np.float64)
+        probes = rounding.double_probes
 
         def add_tile(tile: tuple[slice, slice]) -> list[tuple[slice, Floats]]:
-            down, across = tile
-            product = (rows[:, down].T @ rows[:, across]).astype(np.float64)
+            (down, across), own = tile, workspace.own()
+            products = _tile_product(stack[:, :, down], stack[:, :, across], own)
+            product = own.buffer("sum", products.shape[1:], np.float64)
+            if parts == 1:
+                product[...] = products[0]
+            else:
+                np.add.reduce(products, 0, np.float64, product)
             if down == across and squares is not None:
                 np.fill_diagonal(product, squares[down])
             self.matrix[tile] += product
@@ -177,7 +232,7 @@ class Products:
         for batch in spans(len(tiles), 8 * workspace.threads):  # few results wait at a time
             for part, image in itertools.chain(*workspace.each(add_tile, tiles[batch])):
                 found[part] += image
-        rounding.add(rows, found, expected, workspace)
+        rounding.add(stack, found, expected, workspace)
         self.rounding = rounding
         return sums
 
@@ -188,7 +243,7 @@ class Products:
         signed = rows if signs is None else rows * signs[:, None]
 
         def add_tile(tile: tuple[slice, slice]) -> None:
-            self.matrix[tile] += signed[:, tile[0]].T @ rows[:, tile[1]]
+            self.matrix[tile] += _tile_product(signed[:, tile[0]], rows[:, tile[1]], workspace.own())
 
         workspace.each(add_tile, lower_tiles(len(self.matrix), workspace.threads))
         return sums

@@ -39,23 +39,40 @@ def directions(size: int) -> Floats:
 
 
 def loud_and_faint(rows: Floats) -> list[Floats]:
-    """Arrays that add up to `rows`, to be summed over separately: after a spike, float32 drops small terms outright."""
+    """Arrays that add up to `rows`, to be summed over separately: after a spike, float32 drops small terms outright.
+
+    `rows` is a matrix, or a stack of matrices that are summed apart.
+    """
     if rows.dtype != np.float32:
         return [rows]
-    energies = np.einsum("ij,ij->i", rows, rows)
-    faint = energies < _FAINT * (total := energies.sum())
-    if not energies @ faint > ROUNDOFF / 4 * total:
+    energies = np.einsum("...j,...j->...", rows, rows)
+    total = np.add.reduce(energies, -1)
+    is_faint = energies < _FAINT * total[..., None]
+    if not (np.vecdot(energies, is_faint) > ROUNDOFF / 4 * total).any():
         return [rows]
-    return [rows * faint[:, None], rows * ~faint[:, None]]
+    faint = rows * is_faint[..., None]
+    return [faint, rows - faint]
 
 
-def _transposed_product(rows: Floats, along: Floats) -> Floats:
-    """`rows.T @ along`. For one vector BLAS would take one long sum, far noisier than those of the matrix."""
-    if along.shape[1] > 1:
-        return rows.T @ along
-    body = len(rows) // _PANEL * _PANEL
-    panels = along[:body].reshape(-1, 1, _PANEL) @ rows[:body].reshape(-1, _PANEL, rows.shape[1])
-    total: Floats = panels.sum(axis=0, dtype=np.float64).T + rows[body:].T @ along[body:]
+def stack_shape(count: int, most: int) -> tuple[int, int]:
+    """Cut `count` rows into equal parts of whole panels: how many parts, and their length, which is at most `most`.
+
+    Together they are longer than `count` by less than one row a panel.
+    """
+    parts = -(-count // most)
+    panels = -(-count // (parts * _PANEL))
+    return parts, panels * -(-count // (parts * panels))
+
+
+def _transposed_product(stack: Floats, along: Floats) -> Floats:
+    """The sum of `rows.T @ along` over a stack. For one vector BLAS would take one long sum, which is far too noisy."""
+    size, width, parts = stack.shape[2], along.shape[2], np.array(loud_and_faint(along))
+    if width == 1:
+        panel = stack.shape[1] // -(-stack.shape[1] // _PANEL)
+        stack, parts = stack.reshape(-1, panel, size), parts.reshape(len(parts), -1, panel, 1)
+    # The loud and the faint rows of a panel come one after the other, while it is in the cache.
+    images = np.matmul(parts.transpose(1, 0, 3, 2), stack[:, None], order="C")
+    total: Floats = np.add.reduce(images.reshape(-1, width, size), 0, np.float64).T
     return total
 
 
@@ -80,15 +97,27 @@ class Rounding:
     def probes(self) -> Floats:
         return (directions(len(self.scale)) * self.scale[:, None]).astype(np.float32)
 
-    def expected(self, rows: Floats, workspace: Workspace, *, in_turn: bool) -> tuple[Floats, float]:
-        """Yᵀ(YZ) and the squared norm of YZ, for all the probes or for the one whose turn it is."""
-        probes = self.probes[:, [self.count % PROBES]] if in_turn else self.probes
-        along = workspace.matmul(rows, probes, np.empty((len(rows), probes.shape[1]), np.float32))
-        image = sum((_transposed_product(rows, part) for part in loud_and_faint(along)), np.zeros(probes.shape))
-        return image, float(np.vdot(along, along))
+    @functools.cached_property
+    def double_probes(self) -> Floats:
+        return self.probes.astype(np.float64)
 
-    def add(self, rows: Floats, found: Floats, expected: Floats, workspace: Workspace) -> None:
-        """Take in the error of one product of `rows`, which gave `found` when multiplied by the probes.
+    def expected(self, stack: Floats, workspace: Workspace, *, in_turn: bool) -> tuple[Floats, float]:
+        """Yᵀ(YZ) and the squared norm of YZ, for all the probes or for the one whose turn it is.
+
+        Y is a stack of matrices, as `stack_shape` cuts it.
+        """
+        turn, rows = self.count % PROBES, stack.reshape(-1, stack.shape[2])
+        probes = self.probes[:, turn : turn + 1].copy() if in_turn else self.probes
+        along = workspace.matmul(rows, probes, np.empty((len(rows), probes.shape[1]), np.float32))
+        stacked = along.reshape(*stack.shape[:2], -1)
+        if workspace.threads == 1:
+            return _transposed_product(stack, stacked), float(np.vdot(along, along))
+        shares = workspace.shares(len(probes), len(probes))
+        images = workspace.each(lambda columns: _transposed_product(stack[:, :, columns], stacked), shares)
+        return np.concatenate(images), float(np.vdot(along, along))
+
+    def add(self, stack: Floats, found: Floats, expected: Floats, workspace: Workspace) -> None:
+        """Take in the error of the product of one `stack`, which gave `found` when multiplied by the probes.
 
         Among many like it, a product needs only one probe, whose finding then counts for all. The probes take turns.
         A product that is a large share of any one column's sums gets them all, since no other would show its error.
@@ -96,11 +125,10 @@ class Rounding:
         self.seen = found if self.seen is None else self.seen + found
         turn, self.count = self.count % PROBES, self.count + 1
         if expected.shape[1] == 1:
-            own, total = (np.einsum("jk,jk->j", each, each) for each in (found, self.seen))
-            if (own <= _SMALL_SHARE**2 * total).all():
+            if (np.vecdot(found, found) <= _SMALL_SHARE**2 * np.vecdot(self.seen, self.seen)).all():
                 self.image[:, turn] += PROBES * (found[:, turn] - expected[:, 0])
                 return
-            expected = self.expected(rows, workspace, in_turn=False)[0]
+            expected = self.expected(stack, workspace, in_turn=False)[0]
         self.image += found - expected
 
     @property

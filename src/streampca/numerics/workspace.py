@@ -1,6 +1,7 @@
 """What a kernel computes with: buffers that are reused, and threads that share one block."""
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any, Literal, TypeVar
@@ -15,6 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAPPED_BYTES = 1 << 20
+_LEAST_SHARE = 1 << 18  # values; a sweep over fewer takes less time than waking a thread
 
 
 def _fresh_bytes(size: int) -> NDArray[np.uint8]:
@@ -30,6 +32,11 @@ class Workspace:
         self.threads = threads
         self._pool = pool
         self._buffers: dict[str, NDArray[np.uint8]] = {}
+        self._helpers: dict[int, Workspace] = {}
+
+    def own(self) -> "Workspace":
+        """The calling thread's own workspace, for use inside `each`."""
+        return self if self._pool is None else self._helpers.setdefault(threading.get_ident(), Workspace())
 
     def bytes(self, name: str, size: int) -> NDArray[np.uint8]:
         """Memory that stays valid until the same name is asked for again."""
@@ -56,6 +63,15 @@ class Workspace:
         """Spans of at most `most` that keep every thread equally busy."""
         return even_spans(length, most, self.threads)
 
+    def cuts(self, values: NDArray[Any]) -> list[tuple[slice, ...]]:
+        """Indices that cut `values` along its slowest axis, one for each thread that it has enough work for."""
+        axis = next((axis for axis in slowest_first(values) if values.shape[axis] > 1), 0)
+        count = max(1, min(self.threads, values.size // _LEAST_SHARE))
+        whole, length = [slice(0, size) for size in values.shape], values.shape[axis]
+        return [(*whole[:axis], part, *whole[axis + 1 :]) for part in even_spans(length, max(1, length), count)]
+
     def matmul(self, left: Floats, right: Floats, out: Floats) -> Floats:
+        if self.threads == 1:
+            return np.matmul(left, right, out=out)
         self.each(lambda rows: np.matmul(left[rows], right, out=out[rows]), self.shares(len(left), max(1, len(left))))
         return out
