@@ -56,6 +56,8 @@ class Schedule:
     scratch_bytes: int = 0
     spare_summaries: int = 0
     """How many summaries beyond `threads + 2` may wait for a slow task, so that the other threads need not."""
+    prefetch: int = 0
+    """How many tiles are read ahead, each into memory of its own, while the threads share a block."""
 
 
 def line_axes(run: Run, side: Side) -> Shape:
@@ -105,7 +107,7 @@ class Blocks:
     matrix: Matrix
     schedule: Schedule
     ahead: dict[int, list[NDArray[Any]]] = field(default_factory=dict)
-    """By block, tiles that `Reader.first_piece` read early, kept so that the pass need not read them again."""
+    """By block, tiles that `Reader.first_piece` or a `Prefetcher` has read early."""
     _layouts: dict[int, _Layout] = field(default_factory=dict, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:

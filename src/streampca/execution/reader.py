@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 from streampca.execution.blocks import Blocks, Schedule, is_remote
 from streampca.execution.engine import Engine
 from streampca.execution.passes import Checkpoint, Collected, Pass, S, Storable
+from streampca.execution.prefetch import Prefetcher
 from streampca.execution.staging import staged
 from streampca.execution.sweeps import with_series_sums
 from streampca.execution.tally import Tally
@@ -68,8 +69,16 @@ def _start(kernel: Kernel[S]) -> _Tallied[S]:
 
 
 def _add_block(
-    blocks: Blocks, kernel: Kernel[S], tallying: bool, total: _Tallied[S], block: int, workspace: Workspace
+    blocks: Blocks,
+    kernel: Kernel[S],
+    tallying: bool,
+    prefetcher: Prefetcher | None,
+    total: _Tallied[S],
+    block: int,
+    workspace: Workspace,
 ) -> None:
+    if prefetcher and workspace.threads > 1:
+        prefetcher.prepare(block, workspace)
     witness = functools.partial(total.tally.see_tile, blocks.matrix) if tallying else None
     for piece in blocks.pieces(block, workspace, witness):
         if piece.values.size or isinstance(kernel, _MapKernel):  # a result has a place for what is masked
@@ -115,7 +124,7 @@ class Reader:
             return _Tallied(kind.from_arrays(under("summary.", arrays)), Tally.from_arrays(under("tally.", arrays)))
 
         task_tiles = (1, 1) if reduction else self.blocks.schedule.task_tiles
-        work = self._pass(kernel, label, task_tiles, tallying=self.tally is None)
+        work = self._pass(kernel, label, task_tiles, tallying=self.tally is None, in_order=not reduction)
         total = self._scheduled.fold(work, Checkpoint(f"{self.name} {name}", restore), reduction)
         self.blocks.ahead.clear()
         self.passes, self.tally = self.passes + 1, self.tally or total.tally
@@ -146,9 +155,23 @@ class Reader:
         """The engine, with as many threads as the schedule has."""
         return self.engine.using(self.blocks.schedule.threads)
 
-    def _pass(self, kernel: Kernel[Any], label: str, task_tiles: Sequence[int], *, tallying: bool = False) -> Pass[Any]:
+    def _pass(
+        self,
+        kernel: Kernel[Any],
+        label: str,
+        task_tiles: Sequence[int],
+        *,
+        tallying: bool = False,
+        in_order: bool = True,
+    ) -> Pass[Any]:
         blocks, (most, fewest) = self.blocks, task_tiles
-        start, add = functools.partial(_start, kernel), functools.partial(_add_block, blocks, kernel, tallying)
+        prefetcher = (
+            Prefetcher(blocks) if blocks.schedule.prefetch and in_order and self.engine.client is None else None
+        )
+        start, add = (
+            functools.partial(_start, kernel),
+            functools.partial(_add_block, blocks, kernel, tallying, prefetcher),
+        )
         tasks = blocks.tiles.tasks(most, fewest, self._scheduled.lanes)
         shared, spare = blocks.schedule.shared, blocks.schedule.spare_summaries
         return Pass(label, start, add, blocks.bytes_in, tasks, shared, is_remote(blocks.matrix), spare)

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -58,6 +58,11 @@ class Workspace:
         if self._pool is None or len(items) == 1:
             return [function(item) for item in items]
         return list(self._pool.map(np.errstate(all="ignore")(function), items))
+
+    def submit(self, function: Callable[[], Result]) -> Future[Result]:
+        """Start `function` on one of the pool's threads."""
+        assert self._pool is not None
+        return self._pool.submit(np.errstate(all="ignore")(function))
 
     def shares(self, length: int, most: int) -> list[slice]:
         """Spans of at most `most` that keep every thread equally busy."""
