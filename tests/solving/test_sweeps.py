@@ -101,7 +101,7 @@ def test_reading_ahead_and_kept_layouts_change_no_bit(solver, suffix, tmp_path, 
 
         tune(scheduler=scheduler, tile_bytes=4096)
         pca = streampca.PCA(3, solver=solver, threads=threads).fit(str(path))
-        return pca.components_.tobytes(), [entry.checksum for entry in pca._model.inputs]
+        return pca.components_.tobytes(), [(one.total, one.samples, one.opening) for one in pca.fitted_model.inputs]
 
     monkeypatch.setattr(workspace, "_LEAST_SHARE", 50)
     plain = fitted(3, 0)

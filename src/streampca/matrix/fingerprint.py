@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from streampca.boxes import Box, Shape, grow, overlap, shape_of, within
 from streampca.formats import Array, allocate
 from streampca.matrix.run import Run
-from streampca.matrix.selection import Picks, View
-from streampca.model.inputs import HASH_VERSION
+from streampca.matrix.selection import View
+from streampca.model.inputs import HASH_VERSION, Picks
 from streampca.numerics.arrays import slowest_first
 from streampca.numerics.checksum import PRIME, checksum, checksums_along
 

@@ -50,13 +50,12 @@ def subtract(values: NDArray[Any], shift: Floats, out: Floats) -> Floats:
 
 def column_sums(values: NDArray[Any]) -> Floats:
     """The sum of each column, in float64."""
-    if (fold := folded(values)) == 1:
-        sums: Floats = np.einsum("ij->j", values, dtype=np.float64)
-        return sums
-    body = len(values) // fold * fold
-    partial = np.add.reduce(values[:body].reshape(-1, fold * values.shape[1]), 0, np.float64).reshape(fold, -1)
-    partial[: len(values) - body] += values[body:]
-    sums = np.add.reduce(partial)
+    if (fold := folded(values)) > 1:
+        body = len(values) // fold * fold
+        partial = np.add.reduce(values[:body].reshape(-1, fold * values.shape[1]), 0, np.float64).reshape(fold, -1)
+        partial[: len(values) - body] += values[body:]
+        values = partial
+    sums: Floats = np.einsum("ij->j", values, dtype=np.float64)
     return sums
 
 

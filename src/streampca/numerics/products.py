@@ -139,12 +139,12 @@ def lower_tiles(size: int, threads: int) -> list[tuple[slice, slice]]:
     return [(a, b) for i, a in enumerate(sides) for b in sides[:i]] + [(a, a) for a in sides]
 
 
-def _tile_product(left: Floats, right: Floats, workspace: Workspace) -> Floats:
-    """`left.T @ right`, of matrices or of stacks of them, in a buffer of the workspace."""
+def _tile_product(left: Floats, right: Floats) -> Floats:
+    """`left.T @ right`, of matrices or of stacks of them."""
     width = right.shape[-1]
     # Rows that lie a large power of two apart compete for the same few places in the cache.
     shape = (*left.shape[:-2], left.shape[-1], width + 16 * (width % 256 == 0))
-    return np.matmul(left.mT, right, out=workspace.buffer("product", shape, left.dtype)[..., :width])
+    return np.matmul(left.mT, right, out=np.empty(shape, left.dtype)[..., :width])
 
 
 def column_squares(values: Floats) -> Floats:
@@ -215,13 +215,9 @@ class Products:
         probes = rounding.double_probes
 
         def add_tile(tile: tuple[slice, slice]) -> list[tuple[slice, Floats]]:
-            (down, across), own = tile, workspace.own()
-            products = _tile_product(stack[:, :, down], stack[:, :, across], own)
-            product = own.buffer("sum", products.shape[1:], np.float64)
-            if parts == 1:
-                product[...] = products[0]
-            else:
-                np.add.reduce(products, 0, np.float64, product)
+            down, across = tile
+            product = _tile_product(stack[:, :, down], stack[:, :, across])
+            product = product[0].astype(np.float64) if parts == 1 else np.add.reduce(product, 0, np.float64)
             if down == across and squares is not None:
                 np.fill_diagonal(product, squares[down])
             self.matrix[tile] += product
@@ -243,7 +239,7 @@ class Products:
         signed = rows if signs is None else rows * signs[:, None]
 
         def add_tile(tile: tuple[slice, slice]) -> None:
-            self.matrix[tile] += _tile_product(signed[:, tile[0]], rows[:, tile[1]], workspace.own())
+            self.matrix[tile] += _tile_product(signed[:, tile[0]], rows[:, tile[1]])
 
         workspace.each(add_tile, lower_tiles(len(self.matrix), workspace.threads))
         return sums

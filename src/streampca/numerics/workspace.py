@@ -1,7 +1,6 @@
 """What a kernel computes with: buffers that are reused, and threads that share one block."""
 
 import math
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from typing import Any, Literal, TypeVar
@@ -32,11 +31,6 @@ class Workspace:
         self.threads = threads
         self._pool = pool
         self._buffers: dict[str, NDArray[np.uint8]] = {}
-        self._helpers: dict[int, Workspace] = {}
-
-    def own(self) -> "Workspace":
-        """The calling thread's own workspace, for use inside `each`."""
-        return self if self._pool is None else self._helpers.setdefault(threading.get_ident(), Workspace())
 
     def bytes(self, name: str, size: int) -> NDArray[np.uint8]:
         """Memory that stays valid until the same name is asked for again."""
