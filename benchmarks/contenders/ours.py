@@ -35,10 +35,10 @@ def fit(trial: Trial, **settings: Any) -> np.ndarray:
     return variances
 
 
-def fit_from_disk(trial: Trial) -> np.ndarray:
+def fit_from_disk(trial: Trial, **settings: Any) -> np.ndarray:
     """Also notes how much was really read, since a pass that the page cache serves reads nothing."""
     before = machine.bytes_from_disk()
-    variances = fit(trial)
+    variances = fit(trial, **settings)
     read = trial.figures["bytes_from_disk"] = machine.bytes_from_disk() - before
     trial.note += f", {read / 1e9:.3g} GB from disk ({read / trial.data.nbytes:.1f} times the data)"
     return variances

@@ -8,7 +8,7 @@ from benchmarks.contenders import commands, floors, ours
 from benchmarks.data.repeated import BLOCK_ROWS, Repeated
 from benchmarks.suites.rows import US, command, floor, our
 from benchmarks.suites.workloads import GROUP
-from benchmarks.targets import exact
+from benchmarks.targets import all_exact, exact
 
 FEATURES = 240
 LIMIT = 700_000_000
@@ -30,11 +30,15 @@ def _tall(scale: float) -> Case:
 
 
 def _wide(scale: float) -> Case:
-    """Default settings under a limit several times smaller than the data, so that every pass reads the disk."""
+    """Under a limit several times smaller than the data, so that every pass reads the disk.
+
+    The default budget is half of the limit. The second row has what `--memory 600MB` leaves for the job.
+    """
     data = GROUP.scaled(scale)
     rows = [
         our(US, ours.fit_from_disk, data, cold=True, memory_limit=LIMIT),
+        our(f"{US} in 600 MB", ours.fit_from_disk, data, cold=True, memory_limit=LIMIT, memory="510MB"),
         floor("plain read", floors.plain_read, data, cold=True, warm_up=False, memory_limit=LIMIT),
     ]
     title = f"{data}; k = 50, {data.nbytes / LIMIT:.2g} times a cgroup's limit of {LIMIT / 1e6:.0f} MB"
-    return Case("wide", title, rows, [exact(US)], once=True)
+    return Case("wide", title, rows, [all_exact(rows[:2])], once=True)

@@ -28,7 +28,9 @@ from streampca.solvers.states import MomentsState
 from streampca.system.blas import threads_for
 
 _SMALL_BLOCKS = 6  # an operator smaller than so many wide blocks is formed whole, in one pass
-_WORKING_BLOCKS = 4  # besides the basis and the summaries: the probe in both precisions, the start, the result
+_WORKING_BLOCKS = 3  # besides the basis and the summaries: the probe, scaled and in both precisions
+_SUMMARIES = 4  # of a pass on two threads
+_READING_BYTES = 70 << 20
 
 Apply = Callable[[Floats, bool], Floats]
 """Rows Q to the rows of Q·A, in float32 if told so."""
@@ -38,13 +40,16 @@ def _widths(problem: Problem, size: int) -> list[int]:
     """The widths of block that are worth pricing: narrow ones for cheap passes, and very wide ones for dear passes."""
     narrow, wide = narrow_width(problem.count) + 1, wide_width(problem.count) + 1
     widths = [width for width in (narrow, 2 * narrow, 4 * narrow) if 3 * width <= 2 * wide and not problem.is_crowded]
-    widths += [width for width in (wide, 2 * wide, 4 * wide) if _SMALL_BLOCKS * width <= size]
+    widths += [width for width in (wide, wide * 3 // 16 * 8, 2 * wide, 4 * wide) if _SMALL_BLOCKS * width <= size]
     return [width - 1 for width in widths]  # the last row measures the rounding
 
 
 def _basis_rows(count: int, width: int, size: int, room: float) -> int:
+    """Half the room, which leaves some for staging. Where passes are dear and the block is wide, all that is left."""
     fewest, useful = basis_rows(count, width)
-    return min(size, int(np.clip(0.5 * room // (8 * size) - _WORKING_BLOCKS * (width + 1), fewest, useful)))
+    half = 0.5 * room // (8 * size) - _WORKING_BLOCKS * (width + 1)
+    left = (0.9 * room - _READING_BYTES) // (8 * size) - (_WORKING_BLOCKS + _SUMMARIES) * (width + 1)
+    return min(size, int(np.clip(max(half, left) if width >= wide_width(count) else half, fewest, useful)))
 
 
 def _is_small(count: int, size: int) -> bool:
