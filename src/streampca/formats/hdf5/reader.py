@@ -181,17 +181,20 @@ class _Hdf5Tree(Tree):
 
 
 class _Attributes(Mapping[str, Any]):
-    """A node's attributes, read on demand. The conventions mostly ask for absent ones, at which h5py is slow."""
+    """A node's attributes, read once, on demand. The conventions mostly ask for absent ones, at which h5py is slow."""
 
     def __init__(self, node: h5py.HLObject) -> None:
         self.attrs = node.attrs
         self.names = {as_text(name): name for name in self.attrs} if len(self.attrs) else {}
+        self._values: dict[str, Any] = {}
 
     def __getitem__(self, key: str) -> Any:
-        try:
-            return self.attrs[self.names[key]]
-        except TypeError:  # NumPy has no such type
-            return None
+        if key not in self._values:
+            try:
+                self._values[key] = self.attrs[self.names[key]]
+            except TypeError:  # NumPy has no such type
+                return None
+        return self._values[key]
 
     def __contains__(self, key: object) -> bool:
         return key in self.names
