@@ -187,8 +187,7 @@ class Buffer:
             return None
         assert fitted.state is not None
         self._workspaces = [*self._workspaces, *(Workspace() for _ in range(threads))][:threads]
-        with engine.using(threads).team() as team:
-            return small_batches.with_rows(fitted.state, self.rows, self.settings, team, self._workspaces)
+        return small_batches.with_rows(fitted.state, self.rows, self.settings, self._workspaces)
 
     @property
     def rows(self) -> NDArray[Any]:

@@ -5,11 +5,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from streampca.execution.pool import thread_pool
 from streampca.model import Settings, State
 from streampca.numerics.arrays import even_spans
 from streampca.numerics.products import Precision
 from streampca.numerics.workspace import Workspace
 from streampca.solvers.states import CovarianceState
+from streampca.system.blas import blas_threads
 
 _PIECE_ROWS, _PIECE_VALUES = 1024, 1 << 17  # a piece has the larger of the two
 _MOST_FEATURES = 512
@@ -26,9 +28,7 @@ def thread_bytes(state: State | None) -> int | None:
     return 3 * state.nbytes + (16 * _piece_rows(features) + 1600) * features + (5 << 20)
 
 
-def with_rows(
-    state: State, rows: NDArray[Any], settings: Settings, team: Workspace, workspaces: Sequence[Workspace]
-) -> State:
+def with_rows(state: State, rows: NDArray[Any], settings: Settings, workspaces: Sequence[Workspace]) -> State:
     """Return a new state of the old data and the finite `rows`. Each of the `workspaces` serves one thread."""
     assert isinstance(state, CovarianceState)
     precision = Precision("float64" if settings.precision == "float64" else "exact")
@@ -41,8 +41,11 @@ def with_rows(
         return part
 
     shares = even_spans(len(rows), max(length, -(-len(rows) // len(workspaces))))
-    total, *others = team.each(summed, list(zip(shares, workspaces, strict=False)))
-    for other in (*others, state):
-        total.merge(other, workspaces[0])
-    total.forget_samples(workspaces[0])
+    first, *rest = zip(shares, workspaces, strict=False)
+    with blas_threads(1), thread_pool(max(1, len(rest))) as pool:
+        others = pool.map(summed, rest)
+        total = summed(first)  # here, since a new thread takes a good part of a share's time to get going
+        for other in (*others, state):
+            total.merge(other, workspaces[0])
+        total.forget_samples(workspaces[0])
     return total
