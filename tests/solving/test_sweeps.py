@@ -107,5 +107,5 @@ def test_reading_ahead_and_kept_layouts_change_no_bit(solver, suffix, tmp_path, 
     plain = fitted(3, 0)
     assert fitted(3, 1) == fitted(3, 4) == plain
     assert fitted(1, 0)[1] == plain[1]
-    monkeypatch.setattr(blocks, "_MOST_KEPT_BOXES", 0)
+    monkeypatch.setattr(blocks, "_KEPT_SHARE", 0)
     assert fitted(3, 0) == plain

@@ -85,9 +85,18 @@ def is_remote(matrix: Matrix) -> bool:
 Witness = Callable[[int, Box, NDArray[Any], Workspace], None]
 """A callback that gets each tile before masks and steps, for the checksums: its run's number, its box and values."""
 
-_Cut = tuple[Box, list[tuple[int, Box, Box]]]
-"""A piece's box; and for each run that it covers, the run's number, the piece's box in it, and that in the tile."""
-_MOST_KEPT_BOXES = 1024  # about a kilobyte each
+_KEPT_SHARE = 0.01  # of a job's memory, for the layouts of its blocks; the budget's slack covers it
+_BOX_BYTES = 1024
+
+
+class _Cut(NamedTuple):
+    """Where a piece lies."""
+
+    box: Box
+    parts: list[tuple[int, Box, Box]]
+    """The number of each run that it covers, its box in that run, and its box in that run's tile."""
+    columns: NDArray[np.intp] | None
+    """As in `Piece`."""
 
 
 class _Layout(NamedTuple):
@@ -155,15 +164,15 @@ class Blocks:
         if witness:
             for (own, box), values in zip(layout.boxes, stored, strict=True):
                 witness(own, box, values, workspace)
-        for part, inners in layout.pieces:
+        for box, inners, columns in layout.pieces:
             parts = (
                 make_piece(runs[own], own, inner, values[index], workspace)
                 for (own, inner, index), values in zip(inners, stored, strict=True)
             )
-            yield next(parts) if self.by_rows else self._join(parts, self.tiles.runs[0], part, workspace)
+            yield next(parts) if columns is None else self._join(parts, box, columns, workspace)
 
     def _layout(self, block: int) -> _Layout:
-        """Work out where a block and its pieces lie. Later passes find that ready, unless there are very many."""
+        """Work out where a block and its pieces lie. Later passes find that ready, if there is memory to keep it."""
         if layout := self._layouts.get(block):
             return layout
         number, tile = self.tiles[block]
@@ -172,14 +181,19 @@ class Blocks:
 
         def cut(part: Box) -> _Cut:
             inners = zip(boxes, self._boxes(number, part), strict=True)
-            return part, [(own, inner, within(inner, box)) for (own, box), (_, inner) in inners]
+            final, features = final_box(lead, part), self.matrix.features
+            columns = None if self.by_rows else features.columns_in(tuple(final[axis] for axis in lead.axes.features))
+            return _Cut(part, [(own, inner, within(inner, box)) for (own, box), (_, inner) in inners], columns)
 
         shape = shape_of(tile)
         if lines_in(shape, line_axes(lead, self.schedule.side)) <= self.schedule.lines:
             parts: Sequence[Box] = [tile]
         else:
             parts = Grid(tile, self.piece_shape(lead, shape), tuple(-side.start for side in tile), lead.header.order)
-        if len(parts) * len(boxes) * self.tiles.starts[-1] > _MOST_KEPT_BOXES:
+        all_bytes = _BOX_BYTES * len(parts) * len(boxes) * len(self.tiles) + 8 * self.matrix.columns * (
+            not self.by_rows
+        )
+        if all_bytes > _KEPT_SHARE * self.schedule.bytes:
             return _Layout(boxes, sizes, map(cut, parts))
         return self._layouts.setdefault(block, _Layout(boxes, sizes, [cut(part) for part in parts]))
 
@@ -206,10 +220,8 @@ class Blocks:
             buffer = buffer[size:]
         return stored
 
-    def _join(self, parts: Iterator[Piece], lead: Run, box: Box, workspace: Workspace) -> Piece:
+    def _join(self, parts: Iterator[Piece], box: Box, columns: NDArray[np.intp], workspace: Workspace) -> Piece:
         """Stack the pieces that hold the same columns of each run into one piece with all the rows."""
-        final = final_box(lead, box)
-        columns = self.matrix.features.columns_in(tuple(final[axis] for axis in lead.axes.features))
         if len(self.matrix.runs) == 1:
             only = next(parts)
             return Piece(only.values, only.weights, 0, only.box, only.kept, columns, only.undivided)

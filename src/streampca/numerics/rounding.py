@@ -46,6 +46,8 @@ def loud_and_faint(rows: Floats) -> list[Floats]:
     if rows.dtype != np.float32:
         return [rows]
     energies = np.einsum("...j,...j->...", rows, rows)
+    if np.minimum.reduce(energies, None, initial=np.inf) >= _FAINT * np.add.reduce(energies, None):  # as is usual
+        return [rows]
     total = np.add.reduce(energies, -1)
     is_faint = energies < _FAINT * total[..., None]
     if not (np.vecdot(energies, is_faint) > ROUNDOFF / 4 * total).any():
