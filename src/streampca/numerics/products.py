@@ -209,7 +209,7 @@ class Products:
         )
         # The probes bound each column's sum of squares: from below by Cauchy-Schwarz, and roughly from above.
         least = np.vecdot(expected, expected) / (energy or 1)
-        if not shifted.suits_float32(least, energy * (1 if spreads is None else max(1, spreads.max() ** 2))):
+        if not shifted.suits_float32(least, energy * max(1, rounding.scale.min() ** -2)):
             return self.add_rows(shifted.compute(np.float64, workspace), workspace)
         squares = column_squares(rows) if precision.own_squares else None
         probes = rounding.double_probes
