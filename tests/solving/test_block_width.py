@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import assert_exact
+from oracle import assert_exact, variances
 from spectra import SPECTRA, with_spectrum
 
 from streampca import PCA
@@ -55,6 +55,31 @@ def test_lanczos_finds_every_value_of_a_clustered_spectrum_or_says_that_it_is_cr
         assert (truth[:count] < 1.001 * truth[3 : count + 3]).any()
     else:
         np.testing.assert_allclose(found.values, truth[:count], rtol=1e-6)
+
+
+@pytest.mark.parametrize("count", [6, 12, 18])
+def test_an_update_finds_a_direction_that_only_the_new_data_has(force, tmp_path, count):
+    force("rows")
+    old = np.random.default_rng(0).standard_normal((1200, 300)) * np.r_[1e3, np.arange(2, 300) ** -0.5, 0]
+    old -= old.mean(axis=0)
+    new = np.zeros((2, 300))
+    new[:, -1] = np.array([1, -1]) * np.sqrt(600 * 1.01 * variances(old)[count - 1])
+    np.save(tmp_path / "old.npy", old)
+    np.save(tmp_path / "new.npy", new)
+    pca = PCA(count, solver="krylov").fit(tmp_path / "old.npy").partial_fit(tmp_path / "new.npy")
+    assert_exact(pca, np.vstack([old, new]))
+
+
+@sides
+def test_a_fraction_that_needs_ever_more_components_of_a_steep_spectrum(force, side):
+    force(side, width=15)
+    values = with_variances(np.exp(-0.32 * np.arange(100)), 700, 720)
+    assert_exact(PCA(1 - 1e-8, solver="krylov").fit(values), values)
+
+
+def test_a_few_equal_variances_fit_in_a_budget_that_a_wide_block_does_not():
+    values = with_variances(1 / np.r_[1:6, 6, 6, 6, 6, 10:100], 2000, 4000)
+    assert_exact(PCA(40, memory="19MB", threads=1).fit(values), values)
 
 
 def test_a_basis_of_the_fewest_rows_still_converges():

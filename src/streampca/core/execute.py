@@ -38,8 +38,8 @@ def execute(plan: Plan, engine: Engine, earlier: State | None = None) -> FittedM
         elif failure is RoundingError:  # float32 was too coarse: float64, into the same kind of state
             solver = plan.solver if plan.cost.keeps_state else problem.solver
             plan = make_plan(replace(problem, rounding=False, solver=solver), engine)
-        elif failure is CrowdedError:  # a variance is repeated more often than the block is wide: a wide one
-            plan = make_plan(replace(problem, is_crowded=True), engine)
+        elif failure is CrowdedError:  # a variance may be repeated more often than the block is wide: a wider one
+            plan = make_plan(replace(problem, crowded_width=problem.width), engine)
         else:  # the spectrum is too flat for an iterative solver: the best direct one
             plan = make_plan(replace(problem, patience=0), engine)
 

@@ -119,7 +119,7 @@ def refit(
     `exactly_by` names the solver to use, and forbids it to round in float32.
     """
     rounding = not (exactly_by or fitted.held)
-    problem = Problem(all_data(fitted, new), settings, rounding=rounding, solver=exactly_by, start=fitted.solution)
+    problem = Problem(all_data(fitted, new), settings, rounding=rounding, solver=exactly_by)
     engine = engine.less(fitted.nbytes)
     whole = execute(make_plan(problem, engine), engine)
     fitted = fitted.having(inputs=record.check_read_again(fitted.inputs, whole.inputs))

@@ -168,8 +168,7 @@ def _by_lanczos(symmetric: Symmetric, count: int, width: int, direct_seconds: fl
     start, step = np.random.default_rng(0).standard_normal((width, size)), _step_seconds(size, width, rows)
     with contextlib.suppress(CrowdedError, TooSlowError):
         worth = direct_seconds / step
-        found = lanczos(
+        return lanczos(
             symmetric.apply, start, count, rows=rows, steps=5000, step_seconds=step, worth=worth, tolerance=1e-9
         )
-        return found if found.converged else None
     return None

@@ -33,7 +33,6 @@ class Eigen:
     errors: Floats
     following: float = math.inf
     """The next value after these, or more."""
-    converged: bool = True
 
 
 class TooSlowError(ArithmeticError):
@@ -79,11 +78,11 @@ def lanczos(
     step_seconds: float,
     worth: float = math.inf,
     tolerance: float = 8e-6,
-) -> Eigen:
+) -> Eigen | None:
     """Iterate from the block `start`, with a basis of at most `rows` rows, until `count` pairs meet the promise.
 
-    The result is marked unconverged, and has vectors to start again from, when `steps` run out or the operator's
-    rounding is in the way. `step_seconds` is the planned price of a step. `worth` is how many steps another method
+    It returns None when `steps` run out or the operator's rounding is in the way. `start` must be random: it finds only
+    what that leans towards. `step_seconds` is the planned price of a step. `worth` is how many steps another method
     would cost: it raises `TooSlowError` once it expects to need more.
     """
     basis = _Basis(start, min(rows, start.shape[1]))
@@ -100,9 +99,9 @@ def lanczos(
             if width < judged and ritz.is_crowded(width):
                 raise CrowdedError
             if met.all():
-                return ritz.converged(errors)
-            if ritz.is_hopeless(met, tolerance) or step >= steps:
-                return ritz.unconverged()
+                return ritz.pairs(errors)
+            if ritz.is_hopeless(met, tolerance):
+                break
             if left := ritz.steps_left(tolerance) if step > 1 else 0:
                 least_left = min(least_left, left)
             # The estimate falls where there are gaps. Where it rises, the spectrum is flat, and it is far too low.
@@ -112,7 +111,7 @@ def lanczos(
                 basis.restart(ritz.mixing[: max(judged, (len(basis.rows) - 2 * width) * 2 // 3)], ritz.unit)
             del ritz
         basis.advance()
-    return Eigen(np.zeros(width), basis.rows[:width].copy(), np.full(width, np.inf), converged=False)
+    return None
 
 
 class _Basis:
@@ -222,15 +221,9 @@ class _Ritz:
         digits = np.log(max(1.0, float((self.residuals[:count] / self.top).max()) / tolerance))
         return float(digits / np.arccosh(1 + 2 * max(1e-12, gap)))
 
-    def converged(self, errors: Floats) -> Eigen:
+    def pairs(self, errors: Floats) -> Eigen:
         count, unit = self.count, self.unit
         following = unit * float(self.values[count] + self.residuals[count])
-        return Eigen(self.top * unit, self._vectors(count), errors * unit, following)
-
-    def unconverged(self) -> Eigen:
-        judged = self.judged
-        return Eigen(self.values[:judged] * self.unit, self._vectors(judged), np.full(judged, np.inf), converged=False)
-
-    def _vectors(self, count: int) -> Floats:
-        vectors: Floats = self.mixing[:count] @ self.basis.rows[: self.basis.used]
-        return vectors
+        return Eigen(
+            self.top * unit, self.mixing[:count] @ self.basis.rows[: self.basis.used], errors * unit, following
+        )

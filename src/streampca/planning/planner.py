@@ -237,5 +237,6 @@ def _refusal(problem: Problem, engine: Engine, needed: float) -> BudgetError:
     count = bisect.bisect_left(range(1, problem.count), True, key=is_too_many)
     matrix = problem.matrix
     what = f"finding {problem.count:,} components of {matrix.rows:,} × {matrix.columns:,} values"
+    what += ", among which a variance is repeated," * bool(problem.crowded_width)
     what += ", with their scores," * bool(problem.scores)
-    return engine.budget.refusal(what, needed * 1.02, f", or k = {count:,}" if count else "")
+    return engine.budget.refusal(what.replace(",,", ","), needed * 1.02, f", or k = {count:,}" if count else "")

@@ -29,8 +29,6 @@ class Problem:
     """Whether inexact products are allowed: only if the data can be read again when they turn out too coarse."""
     solver: str | None = None
     """The solver that must run, whatever the settings say."""
-    start: Solution | None = None
-    """The solution for a part of the data, from which an iterative solver can start."""
     is_all: bool = True
     """Whether this is all of the model's data. If not, its state is left unsolved, for other data to join."""
     needs_state: bool = False
@@ -41,8 +39,8 @@ class Problem:
     """Where the scores go, if the job computes them after the fit. The plan's memory then covers them too."""
     patience: float = math.inf
     """How many passes of an iterative solver the next best solver would cost. At 0, `auto` picks a direct one."""
-    is_crowded: bool = False
-    """Whether a variance is known to be repeated more often than a narrow block of vectors could show."""
+    crowded_width: int = 0
+    """The widest block of vectors that has proved too narrow for a variance that is repeated."""
     room: float = math.inf
     """The bytes that the plan was made for. The planner sets this and the rest."""
     width: int = 0

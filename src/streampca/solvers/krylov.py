@@ -39,7 +39,11 @@ Apply = Callable[[Floats, bool], Floats]
 def _widths(problem: Problem, size: int) -> list[int]:
     """The widths of block that are worth pricing: narrow ones for cheap passes, and very wide ones for dear passes."""
     narrow, wide = narrow_width(problem.count) + 1, wide_width(problem.count) + 1
-    widths = [width for width in (narrow, 2 * narrow, 4 * narrow) if 3 * width <= 2 * wide and not problem.is_crowded]
+    widths = [
+        width
+        for width in (narrow, 2 * narrow, 4 * narrow)
+        if 3 * width <= 2 * wide and width > problem.crowded_width + 1
+    ]
     widths += [width for width in (wide, wide * 3 // 16 * 8, 2 * wide, 4 * wide) if _SMALL_BLOCKS * width <= size]
     return [width - 1 for width in widths]  # the last row measures the rounding
 
@@ -166,8 +170,6 @@ def _over_rows(reader: Reader, problem: Problem) -> tuple[MomentsState, Solution
         start[0] += np.outer(np.random.default_rng(0).standard_normal(width), moments.mean * root)
     if scale is not None:
         start[0] *= scale
-    if problem.start:
-        _warm(start[0], problem.start.components[: problem.count])
 
     def apply(rows: Floats, rounded: bool) -> Floats:
         rows = rows if scale is None else rows * scale
@@ -179,13 +181,6 @@ def _over_rows(reader: Reader, problem: Problem) -> tuple[MomentsState, Solution
 
     found = _leading(reader, problem, apply, matrix.columns, settings.total(moments, scale), start)
     return MomentsState(moments), spectrum.finished(found.vectors, found.values, found.errors, scale)
-
-
-def _warm(start: Floats, known: Floats) -> None:
-    """Lean on known components, keeping a little of the random start for directions that only new data has."""
-    for row, component in zip(start, _mixed_down(known, len(start)), strict=False):
-        row *= 0.01 / (np.linalg.norm(row) or 1)
-        row += component
 
 
 def _over_columns(reader: Reader, problem: Problem) -> tuple[MomentsState, Solution]:
@@ -204,8 +199,11 @@ def _over_columns(reader: Reader, problem: Problem) -> tuple[MomentsState, Solut
 
 
 def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: float, starts: list[Floats]) -> Eigen:
-    """`starts` holds rows to start from, if there are any. It is emptied, so that their memory can be used again."""
-    matrix, growing = problem.matrix, isinstance(problem.settings.n_components, float)
+    """The wanted pairs. `starts` may hold a first block, and is emptied so that its memory can be used again.
+
+    No search starts from an earlier one's vectors: those converge at once, before a direction that they lack shows.
+    """
+    matrix = problem.matrix
 
     def top(count: int) -> Eigen:
         width = _width_for(count, problem, size)
@@ -223,21 +221,15 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
             with threads_for(rows * width * size):
                 found = lanczos(
                     measured if rounded else lambda block: (apply(block, False), 0.0),
-                    _start(starts, width, size),
+                    starts.pop() if starts else np.random.default_rng(width).standard_normal((width, size)),
                     count,
                     rows=rows,
                     steps=problem.tuning.most_passes,
                     step_seconds=matrix.rows * matrix.columns * seconds + costs.START_KRYLOV_STEP,
                     worth=problem.patience * problem.width / width / (1 if rounded == _may_round(problem) else 2),
                 )
-            if found.converged:
-                if rounded and reader.blocks.by_rows:  # over columns, the last pass gives the variances in float64
-                    found = measured.checked(found, width)
-                if growing:
-                    starts.append(found.vectors)
-                return found
-            starts.append(found.vectors)
-            del found
+            if found:  # over columns, the last pass gives the variances in float64
+                return measured.checked(found, width) if rounded and reader.blocks.by_rows else found
         raise AccuracyError(
             f"krylov did not converge in {problem.tuning.most_passes} passes: k = {count} reaches into variances that "
             "are nearly equal. Lower k, or give more --memory"
@@ -250,20 +242,6 @@ def _width_for(count: int, problem: Problem, size: int) -> int:
     """The planned width, grown if a fraction of the variance needs more components than were planned for."""
     is_narrow = problem.width < wide_width(problem.count)
     return min(max(problem.width, (narrow_width if is_narrow else wide_width)(count)), size)
-
-
-def _mixed_down(rows: Floats, width: int) -> Floats:
-    """`rows` if there are at most `width`, and otherwise that many random combinations of them."""
-    if len(rows) <= width:
-        return rows
-    return np.random.default_rng(len(rows)).standard_normal((width, len(rows))) / math.sqrt(len(rows)) @ rows
-
-
-def _start(starts: list[Floats], width: int, size: int) -> Floats:
-    given = _mixed_down(starts.pop(), width) if starts else np.empty((0, size))
-    if len(given) == width:
-        return given
-    return np.vstack([given, np.random.default_rng(width).standard_normal((width - len(given), size))])
 
 
 @dataclass
