@@ -35,11 +35,13 @@ def within(inner: Box, outer: Box) -> Box:
 def grow(unit: Sequence[int], shape: Sequence[int], axes: Sequence[int], elements: int) -> Shape:
     """Choose a tile of an array of `shape`: the largest multiple of `unit` that has at most `elements` elements.
 
-    It is never smaller than `unit`. It grows along `axes`, the last first, and moves on once it spans an axis.
+    It is never smaller than `unit`. It grows along `axes`, the last first, and moves on once it spans an axis. An axis
+    that fits is spanned even if `unit` does not divide it.
     """
     tile = [max(1, min(step, size)) for step, size in zip(unit, shape, strict=True)]
     for axis in reversed(axes):
-        tile[axis] = max(1, min(shape[axis], tile[axis] * max(1, elements // math.prod(tile))))
+        most = elements // (math.prod(tile) // tile[axis])
+        tile[axis] = max(tile[axis], shape[axis] if shape[axis] <= most else most - most % tile[axis])
         if tile[axis] < shape[axis]:
             break
     return tuple(tile)

@@ -6,7 +6,7 @@ from typing import Any
 
 from streampca.errors import UsageError
 from streampca.matrix.options import PLAIN, with_options
-from streampca.matrix.source import Source, locations, resolve
+from streampca.matrix.source import Source, as_source, locations
 from streampca.matrix.steps import differing_step
 from streampca.model import FittedModel, Overlay
 
@@ -19,8 +19,8 @@ def source_for(data: Any, fitted: FittedModel | None, options: Mapping[str, Any]
     if isinstance(data, Source):
         return data.with_options(options) if options else data
     if fitted is None:
-        return resolve(data, with_options(PLAIN, options or {}))
-    source = resolve(data, with_options(fitted.reading, options or {}), fitted.features)
+        return as_source(data, with_options(PLAIN, options or {}))
+    source = as_source(data, with_options(fitted.reading, options or {}), fitted.features)
     check_options_carry_over(source, fitted)
     return source
 

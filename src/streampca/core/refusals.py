@@ -18,7 +18,7 @@ from streampca.execution.engine import Resources
 from streampca.matrix import overlays
 from streampca.matrix.matrix import Matrix
 from streampca.matrix.options import PLAIN, with_options
-from streampca.matrix.source import Source, resolve
+from streampca.matrix.source import Source, as_source
 from streampca.model import Features, Overlay, ReadOptions, Settings, named_after
 from streampca.model.inputs import OVERLAYS
 from streampca.model.sharing import STREAMING_BYTES
@@ -128,7 +128,7 @@ def _unloaded_matrix(
     others = {name: value for name, value in options.items() if name not in OVERLAYS}
     if given["confounds"] is not None:  # a trend makes the same passes over the series
         others["detrend"] = others.get("detrend") or reading.detrend or 1
-    source = resolve(data, with_options(reading.without_overlays(), others), model)
+    source = as_source(data, with_options(reading.without_overlays(), others), model)
     if isinstance(data, Source | Iterator):
         raise UsageError("only paths and arrays can be opened again without their overlays")
     matrix, size = source.matrix(model), 0

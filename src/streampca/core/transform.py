@@ -20,7 +20,7 @@ from streampca.execution.missing import retry_without_missing
 from streampca.execution.reader import open_reader
 from streampca.history import record
 from streampca.matrix.matrix import Matrix
-from streampca.matrix.source import Source, resolve
+from streampca.matrix.source import Source, as_source
 from streampca.model import FittedModel, ReadOptions
 from streampca.numerics.arrays import Floats
 from streampca.planning.scheduler import schedule_for, transform_cost
@@ -88,7 +88,7 @@ def reconstruct(fitted: FittedModel, source: Source, engine: Engine, out: Output
 def inverse_transform(fitted: FittedModel, scores: Any, engine: Engine, out: Output | None) -> Floats | None:
     from streampca.store.schema import check_scores
 
-    arrays = resolve(scores, _SCORES).arrays
+    arrays = as_source(scores, _SCORES).arrays
     if len(arrays) != 1:
         raise UsageError("give the scores as one array or one path")
     header, count = arrays[0].header, len(fitted.results.values)

@@ -9,7 +9,7 @@ from streampca import formats
 from streampca.errors import DataError, UsageError
 from streampca.formats import Header
 from streampca.matrix.options import PLAIN, with_options
-from streampca.matrix.source import Source, open_paths, resolve
+from streampca.matrix.source import Source, as_source, open_paths
 from streampca.store.disk import AnyPath
 from streampca.store.guard import has_manifest, read_output_attrs
 from streampca.store.schema import describe_model
@@ -78,7 +78,7 @@ def _input_facts(pattern: str, options: Facts) -> Facts:
     arrays = formats.list_paths(paths, raw=reading.raw) if reading.dataset is None else open_paths(paths, reading)
     facts: Facts = {"arrays": [_array_facts(array.header) for array in arrays]}
     try:
-        facts["matrix"] = _matrix_facts(resolve(paths, reading))
+        facts["matrix"] = _matrix_facts(as_source(paths, reading))
     except (UsageError, DataError) as error:
         if not arrays:
             raise

@@ -178,7 +178,7 @@ class Source:
         return Source(reading, self.arrays, self.patterns, flat=True)
 
     def of_batch(self, batch: Any) -> "Source":
-        source = resolve(batch, self.reading, self.model)
+        source = as_source(batch, self.reading, self.model)
         if source.batches is not None:
             raise DataError("a batch is itself an iterator: make it a list of rows, or join them with itertools.chain")
         return source
@@ -245,6 +245,7 @@ def open(
         NumPy-style numbers and slices, such as ``":,0,8:-8,8:-8"``. A number drops its axis.
     time : int or str, optional
         The axis that is time, by number or name. By default the one that the file names, or a 2-D array's first.
+        An array of three or more axes that names none needs this, or `samples` or `features`.
     samples, features : int or str, or a sequence of them, optional
         The axes of one kind, by number or name, or ``"time"``; the rest are of the other kind. By default the samples
         are time, so that components are maps. With ``features="time"`` they are time courses, and scores are maps.
@@ -259,7 +260,7 @@ def open(
     confounds : array of shape (time points, columns) or path, optional
         Columns to regress out in the same way, together with the polynomial.
     normalize : {"demean", "zscore", "dff", "dff:DARK"}, optional
-        For each series in each run. "dff:DARK" is (value - mean) / (mean - DARK).
+        For each series in each run. "dff" is (value - mean) / mean, and "dff:DARK" divides by (mean - DARK).
     period, bin : int, optional
         Where time is a feature axis: the mean cycle of `period` time points, or the means of every `bin` of them.
     feature_weights : array or path, optional
@@ -295,14 +296,14 @@ def open(
         source = inputs.with_options(options)
     else:
         with opening_on(None):
-            source = resolve(inputs, with_options(PLAIN, options))
+            source = as_source(inputs, with_options(PLAIN, options))
     source.check_confounds()
     if source.batches is None:
         source.matrix()
     return source
 
 
-def resolve(data: Any, reading: ReadOptions, model: Features | None = None) -> Source:
+def as_source(data: Any, reading: ReadOptions, model: Features | None = None) -> Source:
     """`data` as a source that is read by `reading`. A `Source` stays as it is."""
     if isinstance(data, Source):
         return data
