@@ -19,6 +19,7 @@ from numpy.typing import DTypeLike
 
 from streampca.execution.cluster import merge_parts, run_blocks
 from streampca.execution.passes import Pass
+from streampca.execution.pool import running_threads, thread_pool
 from streampca.execution.serialization import Failure, SharedPass
 from streampca.numerics.arrays import Floats
 from streampca.numerics.workspace import Workspace
@@ -103,7 +104,7 @@ class RowReduction:
         # Two shares are under way, so that the threads have work while the last steps of one run on a single thread.
         most = min(2, lanes)
         with ThreadPoolExecutor(most, "streampca") as schedulers, contextlib.ExitStack() as stack:
-            pool = ThreadPoolExecutor(lanes, "streampca")
+            pool = thread_pool(running_threads(lanes, remote=work.remote))
             stack.callback(pool.shutdown, cancel_futures=True)
             stack.callback(stopping.set)
             while tasks or waiting:

@@ -22,6 +22,7 @@ from streampca.numerics.lanczos import (
     usual_steps,
     wide_width,
 )
+from streampca.system.blas import inherited_limit
 
 _Result = TypeVar("_Result")
 _SCIPY_BYTES = 30 << 20
@@ -64,8 +65,10 @@ def _interruptible(decompose: Callable[[Floats], _Result], matrix: Floats) -> _R
     if min(matrix.shape) < 1500:
         return decompose(matrix)
     outcome: Future[_Result] = Future()
+    limit_blas = inherited_limit()
 
     def work() -> None:
+        limit_blas()
         try:
             outcome.set_result(decompose(matrix))
         except Exception as error:

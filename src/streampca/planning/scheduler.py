@@ -9,8 +9,9 @@ from dataclasses import replace
 from streampca import costs
 from streampca.boxes import Shape
 from streampca.costs import Cost
-from streampca.execution.blocks import Schedule, Staging, block_shape, line_axes, lines_in
+from streampca.execution.blocks import Schedule, Staging, block_shape, is_remote, line_axes, lines_in
 from streampca.execution.engine import Engine
+from streampca.execution.pool import running_threads
 from streampca.execution.sweeps import SWEEP_BYTES
 from streampca.matrix.matrix import Matrix
 from streampca.matrix.run import Run
@@ -88,7 +89,20 @@ class Scheduler:
     def price(self, staging: Staging, aligned: bool, threads: int, shared: bool, lines: int) -> Schedule:
         """The schedule with these choices, and its bytes and seconds."""
         schedule = Schedule(self.cost.side, lines, lines, 0, 0.0, staging, threads, shared, aligned)
-        return self._timed(self._sized(self._cut(schedule)))
+        plain = self._sized(self._cut(schedule))
+        ample = self._sized(self._with_slack(plain))
+        return self._timed(ample if ample.bytes <= self.engine.budget.room else plain)
+
+    def _with_slack(self, schedule: Schedule) -> Schedule:
+        """`schedule` with the extra summaries or tiles that keep its threads from waiting for each other."""
+        if self.engine.client is not None or schedule.threads == 1:
+            return schedule
+        if not schedule.shared:
+            return replace(schedule, spare_summaries=2 * (schedule.threads.bit_length() - 2))
+        chunks = 1 if self.sequential else max(1, schedule.tile_lines * self.across // self._chunk_values())
+        if schedule.staging != "none" or not self.decoding or chunks >= schedule.threads:
+            return schedule
+        return replace(schedule, prefetch=1 if self.sequential else -(-schedule.threads // 2))
 
     def _lanes(self, schedule: Schedule) -> int:
         return 1 if schedule.shared else self.engine.using(schedule.threads).lanes
@@ -129,10 +143,11 @@ class Scheduler:
             loading = max(loading, reading_bytes(self.alike) + SWEEP_BYTES + 3 * levels + copying)
 
         buffered = schedule.staging_values or (direct and self.decoding)
-        block = schedule.tile_lines * self.across * self.itemsize if buffered else 0
+        block = (1 + schedule.prefetch) * schedule.tile_lines * self.across * self.itemsize if buffered else 0
         block += schedule.lines * (self._preparing_bytes() + self.kept * cost.value_bytes + cost.line_bytes)
         block += self._laying_bytes
         summaries = 1 if schedule.shared else (1 if self.engine.client is None else 5) * schedule.threads + 2
+        summaries += schedule.spare_summaries
         passing = (
             cost.fixed_bytes + summaries * cost.summary_bytes + block * (1 if schedule.shared else schedule.threads)
         )
@@ -253,6 +268,8 @@ def fastest(matrix: Matrix, cost: Cost, engine: Engine) -> Schedule:
     """The fastest schedule within the budget, or else the leanest."""
     if schedule := _in_one_piece(matrix, cost, engine):
         return schedule
+    if engine.client is None and not engine.tuning.as_if_large:  # threads that cannot run would only shrink the pieces
+        engine = engine.using(running_threads(engine.threads, remote=is_remote(matrix)))
     options = list(Scheduler(matrix, cost, engine).options())
     fitting = sorted((option for option in options if option.bytes <= engine.budget.room), key=lambda o: o.seconds)
     # Scratch only saves time while the page cache holds it, so it is otherwise a last resort.

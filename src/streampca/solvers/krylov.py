@@ -210,7 +210,7 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
         rows = _basis_rows(count, width, size, problem.room)
         if count > problem.count:
             schedule = reader.blocks.schedule
-            blocks = (_WORKING_BLOCKS + schedule.threads + 2) * (width + 1)
+            blocks = (_WORKING_BLOCKS + schedule.threads + 2 + schedule.spare_summaries) * (width + 1)
             needed = 8 * size * (rows + count + blocks + 2 * schedule.threads * schedule.lines)
             reader.engine.budget.check(f"finding {count:,} components", needed, ", or a smaller fraction")
         if _is_small(count, size):

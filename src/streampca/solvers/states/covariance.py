@@ -40,7 +40,8 @@ class CovarianceState(State):
     def add(self, values: NDArray[Any], weights: Floats | None, precision: Precision, workspace: Workspace) -> None:
         """Take in some rows."""
         count, features = values.shape
-        if weights is not None or count <= 512 or exceeds_float64(values):
+        is_small = count <= 64 or (count <= 512 and values.size <= 1 << 17)  # wider, float32 pays on short runs too
+        if weights is not None or is_small or exceeds_float64(values):
             rows = workspace.buffer("shifted", (count + 1, features), np.float64, order_of(values))
             self.moments.absorb(values, weights, rows)
             self.products.add_rows(rows, workspace)
