@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
@@ -18,7 +18,7 @@ from streampca.execution.pool import on_threads, running_threads, thread_pool
 from streampca.matrix.matrix import Matrix
 from streampca.matrix.tiles import TILE_BYTES
 from streampca.model import check_choice
-from streampca.numerics.workspace import Workspace
+from streampca.numerics.workspace import Buffers, Workspace
 from streampca.system.blas import blas_threads
 
 if TYPE_CHECKING:  # importing it loads Dask
@@ -126,6 +126,8 @@ class Engine:
     tuning: Tuning = UNTUNED
     workers: tuple[int, ...] = ()
     """How many threads each of the cluster's workers has."""
+    buffers: Sequence[Buffers] = ()
+    """Each thread's, if they are kept from one pass to the next."""
 
     def less(self, size: int) -> "Engine":
         """The same engine, with `size` bytes of the budget taken."""
@@ -144,13 +146,14 @@ class Engine:
     @contextlib.contextmanager
     def team(self, *, remote: bool = False) -> Iterator[Workspace]:
         """A workspace that has all the threads. They start only if it uses them."""
+        buffers = next(iter(self.buffers), None)
         with blas_threads(1):
             if self.threads == 1:
-                yield Workspace()
+                yield Workspace(buffers=buffers)
                 return
             pool = thread_pool(running_threads(self.threads, remote=remote))
             try:
-                yield Workspace(pool, self.threads)
+                yield Workspace(pool, self.threads, buffers)
             finally:
                 pool.shutdown(cancel_futures=True)
 
@@ -204,7 +207,7 @@ class Engine:
             elif reduction:
                 parts = reduction.on_threads(work, tasks, team, done)
             else:
-                parts = on_threads(work, tasks, self.threads, done, merged=merged)
+                parts = on_threads(work, tasks, self.threads, done, merged=merged, buffers=self.buffers)
             with contextlib.closing(parts):  # type: ignore[type-var]
                 yield parts
 

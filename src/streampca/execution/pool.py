@@ -13,7 +13,7 @@ from typing import Generic
 import numpy as np
 
 from streampca.execution.passes import Pass, S, run_task
-from streampca.numerics.workspace import Workspace
+from streampca.numerics.workspace import Buffers, Workspace
 from streampca.system.blas import inherited_limit
 from streampca.system.resources import available_cores
 
@@ -32,18 +32,25 @@ def thread_pool(threads: int) -> ThreadPoolExecutor:
 
 
 def on_threads(
-    work: Pass[S], tasks: Sequence[range], threads: int, done: Callable[[int], None], *, merged: bool = True
+    work: Pass[S],
+    tasks: Sequence[range],
+    threads: int,
+    done: Callable[[int], None],
+    *,
+    merged: bool = True,
+    buffers: Sequence[Buffers] = (),
 ) -> Iterator[tuple[S, int]]:
     """Yield each wave's summary, or without `merged` each task's, in order, with the number of the block after it.
 
-    At most `threads + 1 + work.spare_summaries` exist at once, including the one that was yielded last.
+    At most `threads + 1 + work.spare_summaries` exist at once, including the one that was yielded last. The
+    threads use the `buffers` of an earlier pass, if there are any.
     """
     if threads == 1 or len(tasks) == 1:
-        workspace = Workspace()
+        workspace = Workspace(buffers=next(iter(buffers), None))
         for task in tasks:
             yield run_task(work, task, workspace, done), task.stop
         return
-    tree = _Tree(work, tasks, threads, 1 << (threads - 1).bit_length() if merged else 1, done)
+    tree = _Tree(work, tasks, threads, 1 << (threads - 1).bit_length() if merged else 1, done, buffers)
     try:
         for start in range(0, len(tasks), tree.wave):
             yield tree.wave_at(start), tasks[min(start + tree.wave, len(tasks)) - 1].stop
@@ -55,13 +62,19 @@ class _Tree(Generic[S]):
     """Hands tasks and merges to a pool. Only the thread that asks for the waves keeps its books."""
 
     def __init__(
-        self, work: Pass[S], tasks: Sequence[range], threads: int, wave: int, done: Callable[[int], None]
+        self,
+        work: Pass[S],
+        tasks: Sequence[range],
+        threads: int,
+        wave: int,
+        done: Callable[[int], None],
+        buffers: Sequence[Buffers],
     ) -> None:
         self.wave, self._work, self._tasks, self._done = wave, work, tasks, done
         self._threads = running_threads(threads, remote=work.remote)
         self._most_summaries = threads + 1 + work.spare_summaries
         self._pool, self._own, self._is_stopping = thread_pool(self._threads), threading.local(), False
-        self._started = self._summaries = 0
+        self._spare_buffers, self._started, self._summaries = iter(buffers), 0, 0
         self._running: dict[Future[S], _Node] = {}
         self._ended: queue.SimpleQueue[Future[S]] = queue.SimpleQueue()
         self._waiting: dict[_Node, S] = {}
@@ -111,7 +124,9 @@ class _Tree(Generic[S]):
             self._watch(self._pool.submit(_merge, pair), (first, 2 * count))
 
     def _run(self, task: range) -> S:
-        return run_task(self._work, task, vars(self._own).setdefault("workspace", Workspace()), self._after_block)
+        if not hasattr(self._own, "workspace"):
+            self._own.workspace = Workspace(buffers=next(self._spare_buffers, None))
+        return run_task(self._work, task, self._own.workspace, self._after_block)
 
     def _after_block(self, block: int) -> None:
         if self._is_stopping:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 from streampca.execution.blocks import Blocks, Schedule, is_remote
@@ -100,6 +100,16 @@ class Reader:
     """How many it has made."""
     tally: Tally | None = None
     """What the first fold noted on its way."""
+
+    @contextlib.contextmanager
+    def keeping_buffers(self) -> Iterator[None]:
+        """Let the passes inside the block share their buffers, since touching new memory can cost as much as a pass."""
+        engine = self.engine
+        self.engine = replace(engine, buffers=[{} for _ in range(engine.threads)])
+        try:
+            yield
+        finally:
+            self.engine = engine
 
     def first_piece(self) -> Piece:
         """A look at the data that costs no second read of it."""

@@ -14,6 +14,9 @@ from streampca.system.memory import anonymous_map
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+Buffers = dict[str, NDArray[np.uint8]]
+"""One thread's memory, by name."""
+
 _MAPPED_BYTES = 1 << 20
 _LEAST_SHARE = 1 << 18  # values; a sweep over fewer takes less time than waking a thread
 
@@ -27,10 +30,10 @@ def _fresh_bytes(size: int) -> NDArray[np.uint8]:
 class Workspace:
     """One thread's buffers, and the pool of threads that help it with one block, if there is one."""
 
-    def __init__(self, pool: Executor | None = None, threads: int = 1) -> None:
+    def __init__(self, pool: Executor | None = None, threads: int = 1, buffers: Buffers | None = None) -> None:
         self.threads = threads
         self._pool = pool
-        self._buffers: dict[str, NDArray[np.uint8]] = {}
+        self._buffers = {} if buffers is None else buffers
 
     def bytes(self, name: str, size: int) -> NDArray[np.uint8]:
         """Memory that stays valid until the same name is asked for again."""

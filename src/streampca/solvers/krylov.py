@@ -29,6 +29,7 @@ from streampca.system.blas import threads_for
 
 _SMALL_BLOCKS = 6  # an operator smaller than so many wide blocks is formed whole, in one pass
 _WORKING_BLOCKS = 3  # besides the basis and the summaries: the probe, scaled and in both precisions
+_CACHE_BYTES = 8 << 20
 _SUMMARIES = 4  # of a pass on two threads
 _READING_BYTES = 70 << 20
 
@@ -77,12 +78,13 @@ def _costs(problem: Problem) -> list[Cost]:
         rows = size if is_whole else _basis_rows(count, width, size, problem.room)
         steps = 1 if is_whole else usual_steps(count, width, rows)
         block = 8 * (width + 1) * size
-        fixed = 8 * (rows + PROBES) * size + _WORKING_BLOCKS * block + 56 * rows**2
+        result = max(0, count - 2 * width)  # beyond the summaries, whose place it takes
+        fixed = 8 * (rows + PROBES + result) * size + _WORKING_BLOCKS * block + 56 * rows**2
         orthogonalizing = 4 * rows * size * (costs.PREPARE + width * costs.FLOP64)
         return Cost(
             side,
             lines=max(min(256, max(64, 4 * (width + 1))), 2**21 // size),
-            seconds=_value_seconds(problem, width) + costs.MISS_CACHE * min(1, size / 40_000),
+            seconds=_value_seconds(problem, width) + costs.MISS_CACHE * min(1, block / _CACHE_BYTES),
             overhead=14,
             passes=steps + 1,
             value_bytes=8 if side == "columns" or np.can_cast(problem.matrix.dtype, np.float32) else 12,
@@ -90,7 +92,7 @@ def _costs(problem: Problem) -> list[Cost]:
             summary_bytes=block + 40 * size,
             thread_bytes=8 * max(512 * width, min(SPREAD_VALUES, (width + 1) * size)) + (4 << 20),
             fixed_bytes=fixed,
-            finish_bytes=fixed + 8 * max(width, wide_width(count)) * size,
+            finish_bytes=fixed + 2 * block,
             finish_seconds=steps * (orthogonalizing + 2 * costs.START_KRYLOV_STEP),
             merge_seconds=costs.MERGE * width * size + 2 * costs.COPY * block + costs.START_MERGE,
             width=width,
@@ -218,7 +220,7 @@ def _leading(reader: Reader, problem: Problem, apply: Apply, size: int, total: f
         seconds = costs.PREPARE + _value_seconds(problem, width)
         for rounded in (True, False) if _may_round(problem) else (False,):
             measured = _Measured(apply, usual_steps(count, width, rows))
-            with threads_for(rows * width * size):
+            with threads_for(rows * width * size), reader.keeping_buffers():
                 found = lanczos(
                     measured if rounded else lambda block: (apply(block, False), 0.0),
                     starts.pop() if starts else np.random.default_rng(width).standard_normal((width, size)),
