@@ -170,6 +170,8 @@ class Scheduler:
         if schedule.staging != "none":
             copying = self.stored_bytes * (costs.SPILL if schedule.scratch_bytes else costs.COPY)
             once, reading, streams = (self.decoding + copying) / min(engine.threads, streams), 0, math.inf
+        elif self.decoding:  # a tile of large chunks takes as much new memory as a staged copy does
+            once = schedule.tile_lines * self.across * self.itemsize * costs.COPY * lanes / engine.lanes
         if schedule.scratch_bytes:
             cells = self.values / schedule.staging_values if self.chunk_lines > schedule.tile_lines * 8 else 2
             once += tiles * cells * costs.FILE_CALL

@@ -271,8 +271,8 @@ class _Measured:
     def checked(self, found: Eigen, width: int) -> Eigen:
         """Allowing for errors along the vectors themselves, as copied or two-valued columns leave.
 
-        Those move a value without any asymmetry for Lanczos to see. If they may matter, the values are taken again
-        in float64, `width` at a time.
+        Those move a value without any asymmetry for Lanczos to see. The values where they may matter are taken
+        again in float64, `width` at a time.
         """
         unit = float(found.values[0]) or 1.0
         gaps = np.array(self.gaps) / unit
@@ -286,11 +286,12 @@ class _Measured:
             by_chance = np.maximum(by_chance, np.minimum(usual, 1e-7 * roots**2))
         # Each stretch gives one sample of them, which is a thirtieth of their size once in forty times.
         errors = found.errors + 30 * unit * np.linalg.norm(along * (along > by_chance), axis=0)
-        if (errors <= variance_tolerance(found.values)).all():
-            return replace(found, errors=errors)
-        parts = (found.vectors[rows] for rows in spans(len(found.vectors), width + 1))
-        values = np.concatenate([np.einsum("kj,kj->k", part, self.apply(part, False)) for part in parts])
-        return replace(found, values=np.sort(np.maximum(values, 0))[::-1])
+        values, doubtful = found.values.copy(), np.flatnonzero(errors > variance_tolerance(found.values))
+        for part in spans(len(doubtful), width + 1):
+            vectors = found.vectors[doubtful[part]]
+            values[doubtful[part]] = np.maximum(np.einsum("kj,kj->k", vectors, self.apply(vectors, False)), 0)
+        errors[doubtful] = found.errors[doubtful]
+        return replace(found, values=np.sort(values)[::-1], errors=errors)
 
 
 def _summarize(reader: Reader, problem: Problem) -> tuple[MomentsState, Solution]:
