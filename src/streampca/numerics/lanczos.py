@@ -104,9 +104,8 @@ def lanczos(
                 break
             if left := ritz.steps_left(tolerance) if step > 1 else 0:
                 least_left = min(least_left, left)
-            # The estimate falls where there are gaps. Where it rises, the spectrum is flat, and it is far too low.
-            # A near tie is no reason to go, since the other method starts by reading the data again.
-            if step > 2 * worth or left * (2.5 if left > 1.2 * least_left else 1) > 1.4 * worth:
+            # The estimate falls where there are gaps. Where it rises, the spectrum is flat, and it is too low.
+            if step > 2 * worth or left * (1.4 if left > 1.2 * least_left else 1) > worth:
                 raise TooSlowError
             if basis.is_full:
                 basis.restart(ritz.mixing[: max(judged, (len(basis.rows) - 2 * width) * 2 // 3)], ritz.unit)

@@ -45,7 +45,7 @@ def _widths(problem: Problem, size: int) -> list[int]:
         for width in (narrow, 2 * narrow, 4 * narrow)
         if 3 * width <= 2 * wide and width > problem.crowded_width + 1
     ]
-    widths += [width for width in (wide, wide * 3 // 16 * 8, 2 * wide, 4 * wide) if _SMALL_BLOCKS * width <= size]
+    widths += [width for width in (wide, 2 * wide, 4 * wide) if _SMALL_BLOCKS * width <= size]
     return [width - 1 for width in widths]  # the last row measures the rounding
 
 
