@@ -9,7 +9,7 @@ import pytest
 
 SCRIPT = """
 import resource
-from streampca.system.allocator import reusing_freed_memory
+from streampca.system.memory import reusing_freed_memory
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

@@ -22,7 +22,7 @@ from streampca.formats.urls import public
 from streampca.numerics.arrays import spans
 from streampca.numerics.moments import NotFiniteError
 from streampca.numerics.workspace import Workspace
-from streampca.system.allocator import reusing_freed_memory
+from streampca.system.memory import reusing_freed_memory
 
 if TYPE_CHECKING:
     from streampca.execution.dask_graphs import RowReduction

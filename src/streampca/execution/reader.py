@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
-from streampca.execution.blocks import Blocks, Schedule, is_remote
+from streampca.execution.blocks import Blocks, Prefetcher, Schedule, is_remote
 from streampca.execution.engine import Engine
 from streampca.execution.passes import Checkpoint, Collected, Pass, S, Storable
-from streampca.execution.prefetch import Prefetcher
 from streampca.execution.staging import staged
 from streampca.execution.sweeps import with_series_sums
 from streampca.execution.tally import Tally

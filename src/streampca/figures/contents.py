@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 
+from streampca import solvers
 from streampca.figures import panels
 from streampca.figures.fields import Planes, Scores
 from streampca.figures.panels import Panel
@@ -123,7 +124,7 @@ def _details(pca: PCA, scores: Scores | None) -> Facts:
         *facts,
         ("Reading", _read_options(fitted.reading, paths)),
         ("Settings", ", ".join(f"{name}={value}" for name, value in asdict(fitted.settings).items())),
-        ("Solver", fitted.solver + (" (approximate)" if fitted.solver == "sketch" else "") + passes),
+        ("Solver", fitted.solver + " (approximate)" * (not solvers.find(fitted.solver).is_exact) + passes),
         ("Accuracy", _accuracy(pca)),
         ("Compression", "values in the data matrix over values in the scores, components and mean"),
         *(("Note", note) for note in notes),
